@@ -1,0 +1,1 @@
+"""Naive Bayes over column batches. Knows nothing of Kafka, files or config syntax."""

@@ -1,0 +1,123 @@
+"""The labels and weights of a batch, and the classes that a model has met."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.errors import InvalidEvent, brief
+from stream_nb.model.kernels import Ints, with_room
+from stream_nb.model.labels import Label, label_text, plain
+from stream_nb.model.settings import MAX_WEIGHT
+from stream_nb.model.texts import as_list
+
+# When one class has been given as several types, it is shown as the first of these.
+_TYPES: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": "true".__eq__}
+_RANKS = {name: rank for rank, name in enumerate(_TYPES)}
+
+
+class Targets(NamedTuple):
+    """Row `r` is of the class `names[codes[r]]`, given as a `types[codes[r]]`."""
+
+    names: list[str]
+    types: list[str]
+    codes: Ints
+    weights: Ints
+
+    def part(self, start: int, stop: int) -> "Targets":
+        """Some rows, with only the classes that they have."""
+        used, codes = np.unique(self.codes[start:stop], return_inverse=True)
+        names, types = ([column[code] for code in used] for column in (self.names, self.types))
+        return Targets(names, types, codes, self.weights[start:stop])
+
+    def columns(self, names: Sequence[str]) -> Ints:
+        """Each row's class as a position in `names`, or -1."""
+        places = {name: place for place, name in enumerate(names)}
+        return np.array([places.get(name, -1) for name in self.names], np.int64)[self.codes]
+
+
+def pack_targets(labels: Any, weights: Any, allowed: Sequence[str] | None) -> Targets:
+    """Check labels and weights (None for all 1). Raises `InvalidEvent`."""
+    distinct, codes = _factorise(labels)
+    names = list(map(label_text, distinct))
+    require_allowed(names, allowed)
+    types = [_type_name(plain(label)) for label in distinct]
+    packed = np.ones(len(codes), np.int64) if weights is None else _pack_weights(as_list(weights))
+    return Targets(names, types, codes, packed)
+
+
+def require_allowed(names: Iterable[str], allowed: Sequence[str] | None) -> None:
+    if allowed is not None and (strangers := set(names).difference(allowed)):
+        message = f"the label {brief(min(strangers))} is not one of model.classes"
+        raise InvalidEvent(message, "unknown_class")
+
+
+def _check_weight(weight: Any) -> int:
+    weight = plain(weight)
+    if type(weight) not in (int, float) or not abs(weight) <= MAX_WEIGHT or weight % 1:
+        message = f"a weight must be a whole number within ±{MAX_WEIGHT}, got {brief(weight)}"
+        raise InvalidEvent(message, "invalid_weight")
+    return int(weight)
+
+
+def _pack_weights(weights: Sequence[Any]) -> Ints:
+    return np.array(
+        [1 if weight is None else _check_weight(weight) for weight in weights], np.int64
+    )
+
+
+def _type_name(label: object) -> str:
+    kinds = (bool, str, int, float)
+    return next(kind.__name__ for kind in kinds if isinstance(label, kind))
+
+
+def _factorise(labels: Any) -> tuple[list[Any], Ints]:
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "bi" and labels.ndim == 1:
+        low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
+        if high - low < 2**16:
+            shifted = labels.astype(np.int64) - low
+            used = np.bincount(shifted) > 0
+            distinct = (np.flatnonzero(used) + low).astype(labels.dtype)
+            return distinct.tolist(), (np.cumsum(used) - 1)[shifted]
+    labels = as_list(labels)
+    try:
+        places = dict.fromkeys(labels, 0)
+    except TypeError:
+        places = {}
+    # True, 1 and 1.0 are one key to a dict, so mixed types are told apart first.
+    if not places or (set(map(type, places)) != {str} and len(set(map(type, labels))) > 1):
+        keys = [(label_text(label), type(label)) for label in labels]
+        examples = dict(zip(keys, labels, strict=True))
+        labels, places, listed = keys, dict.fromkeys(examples, 0), list(examples.values())
+    else:
+        listed = list(places)
+    places = {label: code for code, label in enumerate(places)}
+    return listed, np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
+
+
+class Classes:
+    """Numbers classes in order of arrival, and counts their events."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self.names: list[str] = []
+        self.types: list[str] = []
+        self.counts = np.zeros(2, np.int64)
+        self.version = 0
+
+    def admit(self, name: str, type_name: str) -> int:
+        number = self.numbers.setdefault(name, len(self.names))
+        if number == len(self.names):
+            self.names.append(name)
+            self.types.append(type_name)
+            self.counts = with_room(self.counts, len(self.names))
+        elif _RANKS[type_name] < _RANKS[self.types[number]]:
+            self.types[number] = type_name
+        else:
+            return number
+        self.version += 1
+        return number
+
+    def label(self, number: int) -> Label:
+        """The class's label, with the type that it was given as."""
+        return _TYPES[self.types[number]](self.names[number])  # type: ignore[no-any-return]

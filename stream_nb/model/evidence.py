@@ -1,0 +1,92 @@
+"""What a field says about each class, and how that adds up to probabilities."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
+
+UNKNOWN, MISSING = -1, -2
+NO_LENGTHS: Ints = np.zeros(0, np.int64)
+# Logits this close are a tie: the same terms, added in another order, can differ by as much.
+_TIE = 1e-12
+
+
+class Evidence(NamedTuple):
+    """Log likelihoods, up to a constant, for the active classes in canonical order.
+
+    Row `r` has the items from `offsets[r]` to `offsets[r + 1]`: its text, or its features. An
+    item's term is its feature's number (0 for a text), or else UNKNOWN or MISSING. A text also
+    has a length, which is how many of its n-grams are known.
+    """
+
+    offsets: Ints
+    terms: Ids
+    values: Floats
+    lengths: Ints = NO_LENGTHS
+
+
+class Weighting(NamedTuple):
+    """An item adds `weights[term] * values / length ** exponent` to the logits."""
+
+    weights: Floats
+    exponent: float
+
+    def factors(self, evidence: Evidence) -> Floats:
+        """What each item's values are multiplied by."""
+        factors = np.zeros((len(evidence.terms), 1))
+        items = np.arange(len(factors) + 1)
+        add_evidence(items, evidence.terms, np.ones_like(factors), evidence.lengths, *self, factors)
+        return factors[:, 0]
+
+
+@kernel
+def add_evidence(
+    offsets: Ints,
+    terms: Ids,
+    values: Floats,
+    lengths: Ints,
+    weights: Floats,
+    exponent: float,
+    logits: Floats,
+) -> None:
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            item = u64(at)
+            if terms[item] >= 0:
+                factor = weights[u64(terms[item])]
+                if exponent:
+                    factor /= np.float64(max(lengths[item], 1)) ** exponent
+                for column in range(logits.shape[1]):
+                    logits[row, column] += factor * values[item, column]
+
+
+@inlined
+def _top(logits: Floats, row: int, bias: Floats) -> Any:
+    top = -np.inf
+    for column in range(len(bias)):
+        top = max(top, logits[row, column] + bias[column])
+    return top
+
+
+@kernel
+def softmax(logits: Floats, bias: Floats, out: Floats) -> None:
+    """out = exp(logits + bias), scaled so that each row adds up to 1."""
+    for row in range(len(logits)):
+        top, total = _top(logits, row, bias), 0.0
+        for column in range(len(bias)):
+            gap = logits[row, column] + bias[column] - top
+            out[row, column] = 1.0 if gap >= -_TIE else np.exp(gap)
+            total += out[row, column]
+        for column in range(len(bias)):
+            out[row, column] /= total
+
+
+@kernel
+def winners(logits: Floats, bias: Floats, out: Ints) -> None:
+    """The first column to which `softmax` would give the most."""
+    for row in range(len(logits)):
+        top, column = _top(logits, row, bias), 0
+        while logits[row, column] + bias[column] - top < -_TIE:
+            column += 1
+        out[row] = column

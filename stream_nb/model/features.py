@@ -1,0 +1,191 @@
+"""A column of named values, such as numbers or categories, any of which a row may lack."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.errors import InvalidEvent, brief
+from stream_nb.model.kernels import Flags, Floats, Ids, Ints, kernel, offsets_of, read_only
+from stream_nb.model.labels import natural_order, plain, scalar_text
+from stream_nb.model.texts import as_list
+
+MAX_MAGNITUDE = 1e150
+MAX_NAME_LENGTH = 256
+_PLAIN_NUMBERS = {float, int, bool, type(None)}
+
+
+class Features(NamedTuple):
+    """Row `r` holds the values from `offsets[r]` to `offsets[r + 1]`, in the order of their names.
+
+    Value `i` is of the feature `names[index[i]]`. A missing value is NaN or None.
+    """
+
+    names: Sequence[str]
+    offsets: Ints
+    index: Ids  # type: ignore[assignment]
+    values: Any
+
+    def part(self, start: int, stop: int) -> "Features":
+        first, last = self.offsets[start], self.offsets[stop]
+        offsets = self.offsets[start : stop + 1] - first
+        return Features(self.names, offsets, self.index[first:last], self.values[first:last])
+
+    def given(self) -> Flags:
+        """Which values are not missing."""
+        if isinstance(self.values, np.ndarray):
+            return ~np.isnan(self.values)  # type: ignore[no-any-return]
+        return np.array([value is not None for value in self.values], np.bool_)
+
+    def blank(self) -> Flags:
+        """Which rows have no value at all."""
+        return np.diff(offsets_of(self.given())[self.offsets]) == 0  # type: ignore[no-any-return]
+
+
+def pack_numbers(column: Any, most: int) -> Features:
+    """Pack a matrix, a mapping of names to columns, or a column of values, lists or dicts."""
+    if is_numeric(column):
+        column = np.asarray(column, np.float64)
+        column = {"": column} if column.ndim == 1 else column
+    if isinstance(column, np.ndarray) and column.ndim == 2 and column.dtype == np.float64:
+        features = _from_grid(tuple(map(str, range(column.shape[1]))), column, len(column), most)
+    elif isinstance(column, Mapping):
+        names, pick = _layout(tuple(column))
+        grid = np.stack([_floats(*pair) for pair in zip(pick(column), names, strict=True)], axis=1)
+        features = _from_grid(names, grid, len(grid), most)
+    else:
+        features = _from_rows(as_list(column), most)
+        features = features._replace(values=_floats(features.values, features))
+    values = read_only(features.values.reshape(-1))
+    if _any_too_large(values):
+        at = int(np.argmax(np.abs(values) > MAX_MAGNITUDE))
+        raise _refusal(features, at, f"a number within ±{MAX_MAGNITUDE:g}", float(values[at]))
+    return Features(features.names, features.offsets, features.index, values)
+
+
+def pack_categories(column: Any, most: int) -> Features:
+    """Like `pack_numbers`, but each value becomes its text."""
+    if isinstance(column, Mapping):
+        names, pick = _layout(tuple(column))
+        columns = [as_list(values) for values in pick(column)]
+        flat = [value for row in zip(*columns, strict=True) for value in row]
+        features = _from_grid(names, flat, len(columns[0]), most)
+    else:
+        features = _from_rows(as_list(column), most)
+    texts = list(features.values)
+    for at, value in enumerate(texts):
+        if type(value) is not str and value is not None:
+            texts[at] = scalar_text(value)
+            if texts[at] is None and value == value:
+                raise _refusal(features, at, "text, a finite number or a boolean", value)
+    return features._replace(values=texts)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, float | int | numbers.Real | Decimal | np.bool_)
+
+
+def is_numeric(array: Any) -> bool:
+    """Whether it is a NumPy or Arrow array of numbers."""
+    if isinstance(array, list | tuple | Mapping):
+        return False
+    if isinstance(array, np.ndarray):
+        return array.dtype.kind in "biuf"
+    return str(array.type).startswith(("int", "uint", "float", "double"))
+
+
+def _floats(values: Any, source: str | Features) -> Floats:
+    if is_numeric(values):
+        return np.asarray(values, np.float64)
+    values = as_list(values)
+    if not set(map(type, values)) <= _PLAIN_NUMBERS:
+        for at, value in enumerate(values):
+            if value is not None and not is_number(value):
+                raise _refusal(source, at, "a number", value)
+    try:
+        return np.array(values, np.float64)
+    except OverflowError:
+        raise InvalidEvent(f"expected a number within ±{MAX_MAGNITUDE:g}") from None
+
+
+def _refusal(source: str | Features, at: int, expected: str, value: object) -> InvalidEvent:
+    name = source if isinstance(source, str) else source.names[source.index[at]]
+    where = f" for {brief(name)}" if name else ""
+    return InvalidEvent(f"expected {expected}{where}, got {brief(value)}")
+
+
+def _layout(keys: tuple[Any, ...]) -> tuple[tuple[str, ...], Callable[[Any], Sequence[Any]]]:
+    """The names of these keys in order, and a function that picks a row's values in that order."""
+    return _small_layout(keys) if len(keys) <= 256 else _any_layout(keys)
+
+
+def _any_layout(keys: tuple[Any, ...]) -> tuple[tuple[str, ...], Callable[[Any], Sequence[Any]]]:
+    # True and 1 are one key to a dict and to the cache, so they must get one name.
+    named = {scalar_text(key + 0 if is_number(key) else key) or str(key): key for key in keys}
+    if len(named) < len(keys):
+        raise InvalidEvent("two features have the same name")
+    for name in named:
+        if (
+            len(name) > MAX_NAME_LENGTH
+            or "\0" in name
+            or name != name.encode(errors="replace").decode()
+        ):
+            raise InvalidEvent(f"{brief(name)} cannot be the name of a feature")
+    names = tuple(sorted(named, key=natural_order))
+    if len(names) < 2:
+        return names, lambda row: [row[key] for key in keys]
+    return names, operator.itemgetter(*(named[name] for name in names))
+
+
+_small_layout = functools.lru_cache(maxsize=256)(_any_layout)
+
+
+def _check_count(count: int, most: int) -> None:
+    if count > most:
+        raise InvalidEvent(f"{count} features is over limits.event_features, {most}", "too_large")
+
+
+def _from_grid(names: Sequence[str], values: Any, rows: int, most: int) -> Features:
+    _check_count(len(names), most)
+    index = np.empty((rows, len(names)), np.int32)
+    index[:] = np.arange(len(names), dtype=np.int32)
+    return Features(names, np.arange(rows + 1) * len(names), index.reshape(-1), values)
+
+
+def _from_rows(rows: Sequence[Any], most: int) -> Features:
+    values: list[Any] = []
+    layouts: dict[Any, tuple[int, tuple[str, ...], Callable[[Any], Sequence[Any]]]] = {}
+    shapes = []
+    for row in rows:
+        keys: Any
+        if isinstance(row, dict):
+            keys = tuple(row)
+        elif isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim):
+            keys = range(len(row))
+        else:
+            keys, row = ("",), {"": plain(row)}
+        if (layout := layouts.get(keys)) is None:
+            _check_count(len(keys), most)
+            layout = layouts[keys] = (len(layouts), *_layout(tuple(keys)))
+        shapes.append(layout[0])
+        values += layout[2](row)
+    listed = [names for _, names, _ in layouts.values()]
+    if len(listed) <= 1:
+        return _from_grid(listed[0] if listed else (), values, len(rows), most)
+    everyone = sorted({name for names in listed for name in names}, key=natural_order)
+    rank = {name: at for at, name in enumerate(everyone)}
+    indexes = [np.array([rank[name] for name in names], np.int32) for names in listed]
+    offsets = offsets_of(np.array(list(map(len, listed)))[shapes])
+    return Features(everyone, offsets, np.concatenate([indexes[at] for at in shapes]), values)
+
+
+@kernel
+def _any_too_large(values: Floats) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= abs(values[at]) > MAX_MAGNITUDE
+    return found

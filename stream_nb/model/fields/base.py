@@ -1,0 +1,123 @@
+"""The operations that every kind of field provides."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from stream_nb.errors import LimitReached
+from stream_nb.model.bags import Bags
+from stream_nb.model.evidence import Evidence, Weighting
+from stream_nb.model.kernels import Flags, Floats, Ints
+from stream_nb.model.settings import Limits
+
+# As `own`: score every event with the whole model.
+IN_SAMPLE: Ints = np.zeros(0, np.int64)
+
+
+class Column(Protocol):
+    """A field's values for a batch of events, checked and packed."""
+
+    @property
+    def offsets(self) -> Ints:
+        """Where each row starts, in bytes or in values."""
+
+    def part(self, start: int, stop: int) -> Self: ...
+
+    def blank(self) -> Flags: ...
+
+
+class Itemised(NamedTuple):
+    """What each n-gram or feature adds to each logit. Repeats within a row share an identity."""
+
+    offsets: Ints
+    values: Floats
+    identities: Any
+    describe: Callable[[int], dict[str, Any]]
+
+
+class Field(abc.ABC):
+    """The statistics of one field.
+
+    Classes are numbered in order of arrival. No result may depend on those numbers: `refresh`
+    gives the active classes in canonical order, and evidence has a column for each of them.
+    """
+
+    # Whether the field is one text with a length, rather than named features.
+    is_text: ClassVar[bool]
+
+    def __init__(self, name: str, settings: Any, limits: Limits) -> None:
+        self.name = name
+        self.settings = settings
+        self.limits = limits
+        self.order: Ints = np.zeros(0, np.int64)
+
+    @abc.abstractmethod
+    def pack(self, columns: Mapping[str, Any]) -> Column:
+        """Check and pack the values at each path. Raises `InvalidEvent`, whatever was learned."""
+
+    def encode(self, column: Any) -> Any:
+        """Turn a part of a column into the items that the other methods take."""
+        return column
+
+    @abc.abstractmethod
+    def reserve(self, items: Any) -> Any:
+        """Find or make a place for each item. Changes no statistic. Raises `LimitReached`."""
+
+    @abc.abstractmethod
+    def make_room(self, classes: int) -> None:
+        """Cover this many classes, and every place reserved so far."""
+
+    @abc.abstractmethod
+    def learn(self, items: Any, places: Any, classes: Ints, weights: Ints) -> None:
+        """Add each row to its class with its signed weight."""
+
+    def refresh(self, order: Ints) -> None:
+        """Prepare for scoring. Until the next change, scoring then writes nothing."""
+        self.order = order
+
+    @abc.abstractmethod
+    def evidence(self, items: Any, tempered: bool, familiar: Ints | None = None) -> Evidence:
+        """Score the items, adding each row's (known, given) counts to `familiar`.
+
+        `tempered` asks for the form that calibration weighs, if the field has one.
+        """
+
+    @abc.abstractmethod
+    def itemise(self, items: Any, tempered: bool, weighting: Weighting) -> Itemised: ...
+
+    @abc.abstractmethod
+    def bags(self, items: Any) -> Bags:
+        """The items as the calibration sample keeps them."""
+
+    @abc.abstractmethod
+    def evidence_without(self, bags: Bags, own: Ints) -> Evidence:
+        """Tempered evidence for each event, as if one copy were taken out of its `own` column."""
+
+    @property
+    @abc.abstractmethod
+    def terms(self) -> Sequence[str]:
+        """The name of each term that evidence refers to."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """How many n-grams, features, categories or grid cells are held."""
+
+    @abc.abstractmethod
+    def state(self, labels: Sequence[str]) -> dict[str, Any]:
+        """The non-zero statistics in canonical order, as plain values and bytes."""
+
+    @abc.abstractmethod
+    def absorb(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
+        """Add the statistics of a `state`, whatever the limits."""
+
+    @abc.abstractmethod
+    def counts(self, labels: Sequence[str]) -> dict[Any, dict[str, int]]:
+        """The non-zero counts, by what is counted and then by class."""
+
+    def full(self, limit: str) -> LimitReached:
+        return LimitReached(
+            f"field {self.name!r} has reached model.limits.{limit}, {getattr(self.limits, limit)}"
+        )

@@ -1,0 +1,181 @@
+"""Gaussian naive Bayes on exact sums."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_nb.model.evidence import MISSING, UNKNOWN
+from stream_nb.model.features import Features
+from stream_nb.model.fields.tabular import NumericField
+from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
+from stream_nb.model.settings import Gaussian, Limits
+from stream_nb.model.sums import Sums
+
+# A bell's tail claims far more than real data bears out, and no weight can undo that. So for
+# calibration, what one feature holds against a class levels off at this many nats.
+_TEMPER = 8.0
+_LEAST, _MOST = sys.float_info.min, sys.float_info.max
+
+
+class GaussianField(NumericField):
+    def __init__(self, name: str, settings: Gaussian, limits: Limits) -> None:
+        super().__init__(name, settings, limits)
+        self._sums = Sums()
+
+    def reserve(self, items: Features) -> Ids:
+        return self._admit(items)
+
+    def make_room(self, classes: int) -> None:
+        self._sums.make_room(len(self.features), classes)
+
+    def learn(self, items: Features, places: Ids, classes: Ints, weights: Ints) -> None:
+        self._sums.add(items.offsets, items.index, places, items.values, classes, weights)
+
+    def moments(self) -> Floats:
+        """`[feature, class]` to count, mean and variance before smoothing."""
+        return self._sums.moments()[: len(self.features)]
+
+    def refresh(self, order: Ints) -> None:
+        super().refresh(order)
+        self._moments = self.moments()
+        smoothing = float(self.settings.var_smoothing), self.settings.smoothing == "max"
+        self._bells, self._floors = _fit_bells(self._moments, order, *smoothing)
+
+    def _score(
+        self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
+    ) -> None:
+        _score(
+            *(self._bells, self._floors, self._moments, self.order, tempered),
+            *(items.offsets, items.index, numbers, items.values, own, terms, out),
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.features)
+
+    def state(self, labels: Sequence[str]) -> dict[str, Any]:
+        names, state = self.terms, dict[str, Any]()
+        cells = ((names[f], labels[c], sums) for f, c, sums in self._sums.totals() if any(sums))
+        for name, label, sums in sorted(cells):
+            state.setdefault(name, {})[label] = [
+                total.to_bytes(total.bit_length() // 8 + 1, "little", signed=True) for total in sums
+            ]
+        return state
+
+    def absorb(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
+        numbers = list(map(self._number, state))
+        self.make_room(len(classes))
+        for number, cells in zip(numbers, state.values(), strict=True):
+            for label, stored in cells.items():
+                count, total, squares = (
+                    int.from_bytes(raw, "little", signed=True) for raw in stored
+                )
+                self._sums.add_totals(number, classes[label], (count, total, squares))
+
+    def counts(self, labels: Sequence[str]) -> dict[Any, dict[str, int]]:
+        """By feature."""
+        names, table = self.terms, dict[str, dict[str, int]]()
+        for feature, owner, (count, _, _) in self._sums.totals():
+            if count:
+                table.setdefault(names[feature] or self.name, {})[labels[owner]] = count
+        return table
+
+
+@inlined
+def _bell(mean: float, variance: float, floor: float) -> tuple[float, Any, Any]:
+    """The mean, 1 / sqrt(2 variance) and -log(variance) / 2, once smoothed."""
+    variance = min(variance + floor, _MOST)
+    return mean, np.sqrt(0.5 / variance), -0.5 * np.log(variance)
+
+
+@inlined
+def _density(x: float, mean: float, narrowness: float, height: float) -> float:
+    return height - min(abs(x - mean) * narrowness, 1e140) ** 2
+
+
+@kernel
+def _fit_bells(
+    moments: Floats, order: Ints, share: float, of_largest: bool
+) -> tuple[Floats, Floats]:
+    """Each class's bell for each feature, and what smoothing adds to the feature's variances.
+
+    That is 0 for a feature with no spread and -1 for one with no values. A class that has no value
+    of a feature gets the bell of all classes together.
+    """
+    bells = np.zeros((len(moments), len(order), 3))
+    means, spreads, largest = np.zeros(len(moments)), np.zeros(len(moments)), 0.0
+    for feature, cells in enumerate(moments):
+        count = mean = variance = 0.0
+        for owner in order:
+            if cells[owner, 0] > 0:
+                count += cells[owner, 0]
+                part, gap = cells[owner, 0] / count, cells[owner, 1] - mean
+                mean += part * gap
+                between = (part * gap) * ((1 - part) * gap)
+                variance = min((1 - part) * variance + part * cells[owner, 2] + between, _MOST)
+        means[feature], spreads[feature] = mean, variance if count else -1.0
+        largest = max(largest, variance)
+    floors = spreads.copy()
+    for feature, spread in enumerate(spreads):
+        if spread > 0:
+            floors[feature] = floor = max(share * (largest if of_largest else spread), _LEAST)
+            for column, owner in enumerate(order):
+                mean, variance = moments[feature, owner, 1], moments[feature, owner, 2]
+                if moments[feature, owner, 0] == 0:
+                    mean, variance = means[feature], spread
+                bell = bells[feature, column]
+                bell[0], bell[1], bell[2] = _bell(mean, variance, floor)
+    return bells, floors
+
+
+@inlined
+def _density_without(x: float, count: float, mean: float, variance: float, floor: float) -> float:
+    """The log density of x in a class of two or more, once x is taken out of it."""
+    gap, growth = x - mean, count / (count - 1)
+    variance = max(variance - gap * (gap / (count - 1)), 0.0) * growth
+    mean, narrowness, height = _bell(mean - gap / (count - 1), variance, floor)
+    return _density(x, mean, narrowness, height)
+
+
+@kernel
+def _score(
+    bells: Floats,
+    floors: Floats,
+    moments: Floats,
+    order: Ints,
+    tempered: bool,
+    offsets: Ints,
+    index: Ids,
+    numbers: Ids,
+    values: Floats,
+    own: Ints,
+    terms: Ids,
+    out: Floats,
+) -> None:
+    """evidence_c = -log(v_c) / 2 - (x - m_c)**2 / (2 v_c), less that of the feature's best class."""
+    columns = len(order)
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row], offsets[row + 1]):
+            at = u64(position)
+            x, number = values[at], numbers[u64(index[at])]
+            feature = u64(number)
+            if np.isnan(x) or number < 0 or floors[feature] < 0:
+                terms[at] = MISSING if np.isnan(x) else UNKNOWN
+                continue
+            terms[at], best = number, -np.inf
+            for column in range(columns):
+                mean, narrowness = bells[feature, column, 0], bells[feature, column, 1]
+                density = _density(x, mean, narrowness, bells[feature, column, 2])
+                if len(own) and own[row] == column and floors[feature] > 0:
+                    count = moments[feature, order[column], 0]
+                    if count < 2:
+                        terms[at] = UNKNOWN
+                    else:
+                        variance = moments[feature, order[column], 2]
+                        density = _density_without(x, count, mean, variance, floors[feature])
+                out[at, column], best = density, max(best, density)
+            for column in range(columns):
+                gap = out[at, column] - best
+                out[at, column] = _TEMPER * gap / (_TEMPER - gap) if tempered else gap

@@ -1,0 +1,139 @@
+"""What the three kinds of text field share: n-grams and their counts."""
+
+import abc
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_nb.model.bags import Bags
+from stream_nb.model.counts import POSITIVES, Counts, stored_cells
+from stream_nb.model.evidence import Evidence, Weighting
+from stream_nb.model.fields.base import IN_SAMPLE, Field, Itemised
+from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
+from stream_nb.model.keys import UNLIMITED, by_fingerprint
+from stream_nb.model.ngrams import Grams, Splitter
+from stream_nb.model.settings import Limits, TextSettings
+from stream_nb.model.texts import Texts, join_texts, pack_texts
+
+
+class TextField(Field):
+    is_text = True
+    terms = ("",)
+
+    def __init__(self, name: str, settings: TextSettings, limits: Limits) -> None:
+        super().__init__(name, settings, limits)
+        self.table = Counts(self.settings.alpha)
+        self._splitter = Splitter(settings)
+
+    @abc.abstractmethod
+    def _score(self, ids: Ids, offsets: Ints, own: Ints, out: Floats, known: Ints) -> None:
+        """Fill in each row's evidence and length. With `own`, a row's repeats lie together."""
+
+    def pack(self, columns: Mapping[str, Any]) -> Texts:
+        parts = list(columns.values())
+        return pack_texts(parts[0] if len(parts) == 1 else join_texts(parts))
+
+    def encode(self, column: Texts) -> Grams:
+        return self._splitter.split(column)
+
+    def reserve(self, items: Grams) -> Ids:
+        ids = self.table.keys.intern(
+            items, UNLIMITED if self.settings.buckets else self.limits.ngrams
+        )
+        if ids is None:
+            raise self.full("ngrams")
+        return ids
+
+    def spare_characters(self) -> int:
+        """An amount of text that is sure to fit, counting 2 n more characters for each text."""
+        low, high = self.settings.sizes
+        limit = UNLIMITED if self.settings.buckets else self.limits.ngrams
+        longest_token = len(f"{self.settings.start_token}{self.settings.end_token}") // 16
+        # In word mode one character can fold to as many as six words.
+        return self.table.keys.spare(limit) // ((6 + longest_token) * (high - low + 1) * high)  # type: ignore[no-any-return]
+
+    def make_room(self, classes: int) -> None:
+        self.table.make_room(classes)
+
+    def learn(self, items: Grams, places: Ids, classes: Ints, weights: Ints) -> None:
+        self._add(places, items.offsets, classes, weights)
+
+    def _add(self, ids: Ids, offsets: Ints, classes: Ints, weights: Ints) -> None:
+        self.table.add(ids, offsets, classes, weights)
+
+    def _evidence(self, ids: Ids, offsets: Ints, own: Ints = IN_SAMPLE) -> Evidence:
+        rows = len(offsets) - 1
+        values, lengths = np.empty((rows, len(self.order))), np.empty(rows, np.int64)
+        self._score(ids, offsets, own, values, lengths)
+        return Evidence(np.arange(rows + 1), np.zeros(rows, np.int32), values, lengths)
+
+    def evidence(self, items: Grams, tempered: bool, familiar: Ints | None = None) -> Evidence:
+        ids = self.table.keys.find(items)
+        if familiar is not None:
+            _count_familiar(self.table.rows, ids, items.offsets, items.basic, familiar)
+        return self._evidence(ids, items.offsets)
+
+    def itemise(self, items: Grams, tempered: bool, weighting: Weighting) -> Itemised:
+        ids = self.table.keys.find(items)
+        factors = weighting.factors(self._evidence(ids, items.offsets))
+        alone = self._evidence(ids, np.arange(len(ids) + 1)).values
+        values = alone * np.repeat(factors, np.diff(items.offsets))[:, None]
+
+        def describe(index: int) -> dict[str, Any]:
+            gram = items.spell(index).decode(errors="backslashreplace")
+            composed = self.settings.mode == "word"
+            return {"ngram": unicodedata.normalize("NFC", gram) if composed else gram}
+
+        return Itemised(items.offsets, values, ids, describe)
+
+    def bags(self, items: Grams) -> Bags:
+        return Bags(items.offsets, items.prints)
+
+    def evidence_without(self, bags: Bags, own: Ints) -> Evidence:
+        ids = self.table.keys.find(by_fingerprint(bags.keys))
+        return self._evidence(ids, bags.offsets, own)
+
+    @property
+    def size(self) -> int:
+        return self.table.keys.size
+
+    def state(self, labels: Sequence[str]) -> dict[str, Any]:
+        return self.table.state(labels)
+
+    def absorb(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
+        ids = self.table.absorb_keys(state)
+        self.make_room(len(classes))
+        for cells in stored_cells(state, ids, classes.__getitem__):
+            self._add(*cells)
+
+    def counts(self, labels: Sequence[str]) -> dict[Any, dict[str, int]]:
+        """By n-gram, or by bucket number. N-grams are bytes in `byte` mode, and text otherwise."""
+        table = self.table.by_key(labels)
+        if self.settings.buckets:
+            return {int.from_bytes(key, "little"): row for key, row in table.items()}
+        if self.settings.mode == "byte":
+            return table
+        return {key.decode(errors="surrogateescape"): row for key, row in table.items()}
+
+
+@inlined
+def repeats(ids: Ids, at: int, end: int) -> int:
+    """How many times the n-gram at `at` stands there in a row."""
+    count = 1
+    while at + count < end and ids[at + count] == ids[at]:
+        count += 1
+    return count
+
+
+@kernel
+def _count_familiar(rows: Ids, ids: Ids, offsets: Ints, basic: Ints, familiar: Ints) -> None:
+    """Only the smallest n-grams count: most longer ones are new even in a familiar text."""
+    for row in range(len(basic)):
+        known = 0
+        for at in range(offsets[row], basic[row]):
+            key = ids[u64(at)]
+            known += (key >= 0) & (rows[u64(max(key, 0)), POSITIVES] > 0)
+        familiar[row, 0] += known
+        familiar[row, 1] += basic[row] - offsets[row]

@@ -1,0 +1,62 @@
+"""Signed counts for each integer code and class, with the codes kept in rising order."""
+
+import numpy as np
+
+from stream_nb.model.kernels import Ints, kernel, u64, with_room
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.codes = np.zeros(0, np.int64)
+        self.counts = np.zeros((0, 2), np.int64)
+
+    def locate(self, codes: Ints, limit: int = 2**62) -> Ints | None:
+        """The row of each code, with new ones added. None if they would pass the limit."""
+        rows = _search(self.codes, codes)
+        absent = rows < 0
+        if not absent.any():
+            return rows
+        new = np.sort(codes[absent])
+        new = new[np.concatenate([[True], new[1:] != new[:-1]])]
+        if len(self.codes) + len(new) > limit:
+            return None
+        places = np.searchsorted(self.codes, new)
+        self.codes = np.insert(self.codes, places, new)
+        self.counts = np.insert(self.counts, places, 0, axis=0)
+        return _search(self.codes, codes)
+
+    def make_room(self, classes: int) -> None:
+        self.counts = with_room(self.counts, len(self.codes), classes)
+
+    def add(self, rows: Ints, classes: Ints, weights: Ints) -> None:
+        np.add.at(self.counts.reshape(-1), rows * self.counts.shape[1] + classes, weights)
+
+    def add_codes(self, codes: Ints, classes: Ints, weights: Ints) -> None:
+        """Locate and add, with no limit."""
+        self.add(self.locate(codes), classes, weights)  # type: ignore[arg-type]
+
+    def drop_empty(self) -> None:
+        keep = self.counts.any(axis=1)
+        self.codes, self.counts = self.codes[keep], self.counts[keep]
+
+
+@kernel
+def _search(known: Ints, codes: Ints) -> Ints:
+    """Each code's position, or -1. Numbers repeat, so recent answers are kept by hash."""
+    rows = np.empty(len(codes), np.int64)
+    bits = 4
+    while bits < 16 and 1 << bits < len(codes):
+        bits += 1
+    recent = np.zeros(1 << bits, np.int32)
+    for index, code in enumerate(codes):
+        slot = (u64(code) * u64(0x9E3779B97F4A7C15)) >> u64(64 - bits)
+        low, span = np.int64(recent[slot]), len(known)
+        if span and known[u64(low)] != code:
+            low = np.int64(0)
+            while span > 1:
+                half = span >> 1
+                low += half * (known[u64(low + half)] <= code)
+                span -= half
+            recent[slot] = low
+        rows[index] = low if span and known[u64(low)] == code else -1
+    return rows

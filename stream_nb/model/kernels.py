@@ -1,0 +1,84 @@
+"""How kernels are compiled, and the array types that they take."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic, register_jitable
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
+Ids = NDArray[np.int32]
+Ints = NDArray[np.int64]
+Prints = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+
+# Numba tests a signed index for wrapping round, so hot loops index with `u64(i)`.
+# The trap: a u64 added to a signed integer makes a float.
+u64: Any = np.uint64
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, without fast-math: float operations keep their written order."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(_Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(_Function, numba.njit(**options)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """Mark a step that is compiled into the kernels that call it."""
+    mark = cast(Any, register_jitable)(forceinline=True, error_model="numpy")
+    return cast(_Function, mark(function))
+
+
+def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        word = context.get_value_type(numba.uint64)
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), word.as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(data, numba.int64), generate
+
+
+# The eight bytes at any position of a byte array, which must have that many to spare.
+load_word: Callable[[Bytes, int], Any] = cast(Any, intrinsic)(_load_word)
+
+
+def with_room(array: _Array, *shape: int) -> _Array:
+    """The array if it is at least this large, or else a larger copy filled out with zeros."""
+    if all(map(int.__le__, shape, array.shape)):
+        return array
+    sizes = [
+        have if need <= have else max(need, have + have // 2)
+        for need, have in zip(shape, array.shape, strict=False)
+    ]
+    larger = np.zeros((*sizes, *array.shape[len(shape) :]), array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return cast(_Array, larger)
+
+
+def read_only(array: _Array) -> _Array:
+    """A contiguous read-only view. Callers' arrays all become one type, compiled once."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return cast(_Array, view)
+
+
+def unpack(raw: bytes, dtype: type[np.generic]) -> NDArray[Any]:
+    """A writable array from the bytes of `array.tobytes()`."""
+    return np.frombuffer(raw, dtype).copy()
+
+
+def offsets_of(lengths: NDArray[Any]) -> Ints:
+    """Where each of a run of pieces starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

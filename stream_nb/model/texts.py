@@ -1,0 +1,91 @@
+"""A column of texts, packed as UTF-8 bytes and offsets."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.errors import InvalidEvent, brief
+from stream_nb.model.kernels import Bytes, Flags, Ints, read_only
+
+MAX_TEXT_BYTES = 2**24
+NONE_MISSING: Flags = np.zeros(0, np.bool_)
+
+
+class Texts(NamedTuple):
+    """Text `i` is `data[offsets[i]:offsets[i + 1]]`. `missing` is empty when none is."""
+
+    data: Bytes
+    offsets: Ints
+    missing: Flags = NONE_MISSING
+
+    def part(self, start: int, stop: int) -> "Texts":
+        return Texts(self.data, self.offsets[start : stop + 1], self.missing[start:stop])
+
+    def blank(self) -> Flags:
+        """Which rows have no text at all. An empty text is still a text."""
+        return self.missing if len(self.missing) else np.zeros(len(self.offsets) - 1, np.bool_)
+
+
+def as_list(values: Any) -> Sequence[Any]:
+    """Python values from a list, a NumPy array or an Arrow array."""
+    if isinstance(values, list | tuple):
+        return values
+    return values.tolist() if isinstance(values, np.ndarray) else values.to_pylist()  # type: ignore[no-any-return]
+
+
+def pack_texts(values: Any) -> Texts:
+    """Pack a list, a NumPy array or an Arrow array. Raises `InvalidEvent` for other values."""
+    if type(values) is not list and hasattr(values, "to_pylist"):
+        texts = _from_arrow(values)
+    else:
+        texts = _from_list(as_list(values))
+    if len(texts.data) > MAX_TEXT_BYTES and np.diff(texts.offsets).max(initial=0) > MAX_TEXT_BYTES:
+        raise InvalidEvent(f"a text is longer than {MAX_TEXT_BYTES} bytes", "too_large")
+    return texts
+
+
+def join_texts(columns: Sequence[Any]) -> list[bytes | None]:
+    """Make one text a row out of several columns, with a line break between the parts."""
+    rows = zip(*(map(_encode, as_list(column)) for column in columns), strict=True)
+    parts = ([part for part in row if part is not None] for row in rows)
+    return [b"\n".join(row) if row else None for row in parts]
+
+
+def _encode(value: object) -> bytes | None:
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if isinstance(value, bytes):
+        return value
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    raise InvalidEvent(f"expected text, got {brief(value)}")
+
+
+def _from_list(values: Sequence[Any]) -> Texts:
+    missing = NONE_MISSING
+    try:
+        parts = list(map(str.encode, values))
+    except (TypeError, UnicodeEncodeError):
+        encoded = list(map(_encode, values))
+        missing = np.array([part is None for part in encoded])
+        parts = [part or b"" for part in encoded]
+    offsets = np.fromiter(accumulate(map(len, parts), initial=0), np.int64, len(parts) + 1)
+    return Texts(np.frombuffer(b"".join(parts), np.uint8), offsets, missing)
+
+
+def _from_arrow(array: Any) -> Texts:
+    """Use the array's own bytes, with no copy unless it is in several chunks."""
+    if str(array.type).removeprefix("large_") not in ("string", "binary", "string_view"):
+        return _from_list(array.to_pylist())
+    array = array.cast("large_binary")
+    missing = NONE_MISSING
+    if array.null_count:
+        missing = np.array(array.is_null())
+        array = array.fill_null(b"")
+    if hasattr(array, "chunks"):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    _, offsets, data = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
+    return Texts(read_only(np.frombuffer(data or b"", np.uint8)), bounds.copy(), missing)
