@@ -1,0 +1,1 @@
+"""Events on the wire: bytes to checked batches, and probabilities to predictions."""

@@ -1,0 +1,84 @@
+"""Sort events into a batch that the model accepts and the ones that it does not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stream_nb.errors import InvalidEvent
+from stream_nb.events.paths import Event, field_columns, field_paths, values_at
+from stream_nb.events.settings import EventSettings
+from stream_nb.model.batch import Batch
+from stream_nb.model.classes import Targets, pack_targets
+from stream_nb.model.model import Model
+
+Fault = tuple[int, InvalidEvent]
+
+
+class Parsed(NamedTuple):
+    """`events[i]` was input number `rows[i]`. `targets` has no rows when parsing queries."""
+
+    rows: Sequence[int]
+    events: Sequence[Event]
+    batch: Batch
+    targets: Targets
+    faults: list[Fault]
+
+
+class Parser:
+    """Whether an event is valid depends on the event alone, never on what the model has learned."""
+
+    def __init__(self, model: Model, settings: EventSettings, *, labelled: bool) -> None:
+        self._model, self._settings, self._labelled = model, settings, labelled
+        self._nothing = pack_targets([], None, None)
+
+    def parse(self, inputs: Sequence[Event | InvalidEvent]) -> Parsed:
+        rows: Sequence[int] = range(len(inputs))
+        events: Sequence[Event] = inputs  # type: ignore[assignment]
+        faults: list[Fault] = []
+        if InvalidEvent in map(type, inputs):
+            faults = [
+                (row, fault) for row, fault in enumerate(inputs) if isinstance(fault, InvalidEvent)
+            ]
+            rows, events = _without(rows, events, faults)
+        try:
+            batch, targets = self._pack(events)
+        except InvalidEvent:
+            faults += self._isolate(rows, events)
+            rows, events = _without(rows, events, faults)
+            batch, targets = self._pack(events)
+        if (blank := batch.blank()).any():
+            paths = ", ".join(field_paths(self._model.settings))
+            fault = InvalidEvent(f"the event has none of the model's fields: {paths}", "no_fields")
+            faults += [(rows[at], fault) for at in blank.nonzero()[0]]
+            rows, events = _without(rows, events, faults)
+            batch, targets = self._pack(events)
+        return Parsed(rows, events, batch, targets, sorted(faults, key=lambda fault: fault[0]))
+
+    def _pack(self, events: Sequence[Event]) -> tuple[Batch, Targets]:
+        model, targets = self._model, self._nothing
+        if self._labelled:
+            labels = values_at(events, self._settings.label)
+            weights = values_at(events, self._settings.weight)
+            given = weights if weights.count(None) < len(weights) else None
+            targets = pack_targets(labels, given, model.settings.classes)
+        return model.pack(field_columns(events, model.settings)), targets
+
+    def _isolate(self, rows: Sequence[int], events: Sequence[Event]) -> list[Fault]:
+        """Find the bad events by splitting, so that a few among many cost little."""
+        try:
+            self._pack(events)
+        except InvalidEvent as fault:
+            if len(events) == 1:
+                return [(rows[0], fault.with_traceback(None))]
+        else:
+            return []
+        step = max(1, len(events) // 8)
+        parts = (slice(at, at + step) for at in range(0, len(events), step))
+        return [fault for part in parts for fault in self._isolate(rows[part], events[part])]
+
+
+def _without(
+    rows: Sequence[int], events: Sequence[Event], faults: list[Fault]
+) -> tuple[list[int], list[Event]]:
+    bad = {row for row, _ in faults}
+    kept = [at for at, row in enumerate(rows) if row not in bad]
+    return [rows[at] for at in kept], [events[at] for at in kept]

@@ -1,0 +1,67 @@
+"""Dotted paths into events. A step is an object's key or an array's index."""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+from stream_nb.model.features import is_number
+from stream_nb.model.settings import ModelSettings
+
+Event = dict[Any, Any]
+
+
+def value_at(event: Any, path: str, absent: Any = None) -> Any:
+    """The value, or `absent` if there is none. A key may itself have dots in it."""
+    if isinstance(event, dict) and path in event:
+        return event[path]
+    step, _, rest = path.partition(".")
+    if isinstance(event, dict) and rest:
+        return value_at(event.get(step), rest, absent)
+    if isinstance(event, list) and step.isdecimal() and int(step) < len(event):
+        return value_at(event[int(step)], rest, absent) if rest else event[int(step)]
+    return absent
+
+
+def values_at(events: Sequence[Event], path: str) -> list[Any]:
+    """`value_at` for each event. The empty path stands for all of an event's numbers."""
+    if not path:
+        return [
+            {key: value for key, value in event.items() if is_number(value)} for event in events
+        ]
+    step, _, rest = path.partition(".")
+    values = list(map(dict.get, events, repeat(step)))
+    if not rest:
+        return values
+    if set(map(type, values)) == {dict} and not any(map(dict.__contains__, events, repeat(path))):
+        return values_at(values, rest)  # type: ignore[arg-type]
+    return [value_at(event, path) for event in events]
+
+
+def field_columns(events: Sequence[Event], model: ModelSettings) -> dict[str, dict[str, Any]]:
+    """The argument for `Model.pack`."""
+    return {
+        name: {path: values_at(events, path) for path in model.paths(name)} for name in model.fields
+    }
+
+
+def field_paths(model: ModelSettings) -> list[str]:
+    return list(dict.fromkeys(path for name in model.fields for path in model.paths(name)))
+
+
+def place(event: Event, path: str, value: Any) -> None:
+    """Put a value where `value_at` will find it, without changing any object already inside."""
+    step, _, rest = path.partition(".")
+    if rest and isinstance(event.get(step, {}), dict):
+        event[step] = dict(event.get(step, {}))
+        place(event[step], rest, value)
+    else:
+        event[path] = value
+
+
+def project(event: Event, paths: Iterable[str]) -> Event:
+    """A new event with only the values at these paths."""
+    kept: Event = {}
+    for path in paths:
+        if (value := value_at(event, path)) is not None:
+            place(kept, path, value)
+    return kept

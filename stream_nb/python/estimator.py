@@ -1,0 +1,295 @@
+"""`NaiveBayes`, a river classifier."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from river import base
+
+from stream_nb.errors import InvalidEvent, InvalidSetting
+from stream_nb.events.decisions import REASONS, check_review
+from stream_nb.events.predictions import answer
+from stream_nb.events.settings import Output, Review, Serving
+from stream_nb.model.batch import Batch
+from stream_nb.model.classes import pack_targets
+from stream_nb.model.explanations import Explanation, explain
+from stream_nb.model.fields.base import Field
+from stream_nb.model.fields.gaussian import GaussianField
+from stream_nb.model.labels import Label
+from stream_nb.model.model import Model
+from stream_nb.model.settings import AnyField, Calibration, Gaussian, Limits, ModelSettings
+from stream_nb.python.frames import (
+    as_column,
+    frame_like,
+    from_rows,
+    from_table,
+    is_frame,
+    series_like,
+)
+from stream_nb.python.waiting import WaitingTexts
+from stream_nb.snapshots.format import Snapshot, decode, encode
+from stream_nb.snapshots.location import read_snapshot, write_snapshot
+
+_EVERY_NUMBER = {"features": Gaussian(path="")}
+
+
+class NaiveBayes(base.Classifier):
+    """Naive Bayes over any mix of fields, with calibrated probabilities.
+
+    Its statistics depend only on which events it has learned, never on their order or batching.
+    The calibrator is refitted when a prediction follows a quarter more events than the last fit
+    had, and by `calibrate` and `save`. A model is for one thread at a time.
+
+    Parameters
+    ----------
+    fields
+        A field for each name. Without any, every numeric key is a Gaussian feature.
+    priors
+        "events", "uniform", "proportional" (to n-gram totals), or a share for each label.
+    allowed_classes
+        If given, any other label raises `InvalidEvent`.
+    calibration
+        "weights", "sigmoid", "isotonic" or "none".
+    limits
+        Bounds on an event and on the model.
+
+    Examples
+    --------
+    The worked example in chapter 13 of Manning, Raghavan and Schütze's Introduction to
+    Information Retrieval:
+
+    >>> import stream_nb
+    >>> model = stream_nb.NaiveBayes({"text": stream_nb.Multinomial(mode="token")})
+    >>> texts = ["Chinese Beijing Chinese", "Chinese Chinese Shanghai", "Chinese Macao"]
+    >>> model.learn_many({"text": texts}, ["China"] * 3)
+    >>> model.learn_one({"text": "Tokyo Japan Chinese"}, "other")
+    >>> round(model.predict_proba_one({"text": "Chinese Chinese Chinese Tokyo Japan"})["China"], 4)
+    0.6898
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, AnyField] | None = None,
+        *,
+        priors: str | Mapping[Any, float] = "events",
+        allowed_classes: Iterable[Label] | None = None,
+        calibration: Calibration = "weights",
+        limits: Limits | None = None,
+    ) -> None:
+        self.fields = None if fields is None else dict(fields)
+        self.priors = dict(priors) if isinstance(priors, Mapping) else priors
+        self.allowed_classes = None if allowed_classes is None else list(allowed_classes)
+        self.calibration = calibration
+        self.limits = limits
+        settings = ModelSettings(
+            fields=dict(_EVERY_NUMBER if fields is None else fields),
+            priors=self.priors,  # type: ignore[arg-type]
+            classes=None if self.allowed_classes is None else tuple(self.allowed_classes),
+            calibration=calibration,
+            limits=limits or Limits(),
+        )
+        self._hold(Snapshot(Model(settings)))
+
+    def _hold(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._waiting = snapshot, WaitingTexts(snapshot.model)
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {}
+
+    def _model(self) -> Model:
+        self._waiting.learn()
+        return self._snapshot.model
+
+    def _scoring(self) -> Model:
+        if (model := self._model()).outgrown:
+            model.calibrate()
+        return model
+
+    def _one(self, x: Mapping[Any, Any]) -> Batch:
+        if not isinstance(x, dict) and not isinstance(x, Mapping):
+            raise InvalidEvent(f"an event must be a dict, got {type(x).__name__}")
+        model = self._snapshot.model
+        return model.pack(from_rows([x if type(x) is dict else dict(x)], model.settings))
+
+    def _many(self, X: Any, *, learning: bool = False) -> Batch:
+        model = self._snapshot.model
+        return model.pack(from_table(X, model.settings, learning=learning))
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: int = 1) -> None:
+        """Learn an event `w` times. A negative `w` retracts it exactly."""
+        if not self._waiting.add(x, y, w):
+            model = self._model()
+            model.learn(
+                self._one(x), pack_targets([y], None if w == 1 else [w], model.settings.classes)
+            )
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn named columns, a data frame or a list of dicts. If any row is invalid, none is learned.
+
+        `w` is a whole number, or one for each row.
+        """
+        model, batch, labels = self._model(), self._many(X, learning=True), as_column(y)
+        weights = None if w is None else as_column(w) if np.ndim(w) else [w] * batch.size
+        for name, column in (("labels", labels), ("weights", weights)):
+            if column is not None and len(column) != batch.size:
+                raise InvalidEvent(f"there are {batch.size} events and {len(column)} {name}")
+        model.learn(batch, pack_targets(labels, weights, model.settings.classes))
+
+    def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """Each label's probability, in the order of `classes`."""
+        model = self._scoring()
+        (row,) = model.probabilities(self._one(x)).tolist()
+        return dict(zip(model.scorer().roster.labels, row, strict=True))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """A frame for a frame, and otherwise an array, with a column for each of `classes`."""
+        probabilities = self._scoring().probabilities(self._many(X))
+        return frame_like(X, self.classes, probabilities) if is_frame(X) else probabilities
+
+    def predict_many(self, X: Any) -> Any:
+        """The likeliest labels: a series for a frame, and otherwise an array of objects."""
+        winners = self._scoring().winners(self._many(X))
+        labels = np.array([*self.classes, None], object)[winners]
+        return series_like(X, labels.tolist()) if is_frame(X) else labels
+
+    def explain_one(self, x: Mapping[Any, Any], terms: int = 5) -> Explanation | None:
+        """Why the likeliest label beat the next. None with fewer than two classes."""
+        return explain(self._scoring(), self._one(x), terms)[0]
+
+    def explain_many(self, X: Any, terms: int = 5) -> list[Explanation | None]:
+        return explain(self._scoring(), self._many(X), terms)
+
+    def review_many(self, X: Any, review: Review | None = None) -> list[str | None]:
+        """For each event, why a worker would send it for review, or None if it would accept it."""
+        model, batch = self._scoring(), self._many(X)
+        serving = Serving(output=Output(top=1), review=review or self._snapshot.serving.review)
+        check_review(model, serving.review)
+        return [REASONS[code] for code in answer(model, serving, [], batch).reasons]
+
+    def calibrate(self) -> None:
+        """Refit now. Models with the same events then give the same probabilities, bit for bit."""
+        self._model().calibrate()
+
+    def merge(self, other: "NaiveBayes") -> Self:
+        """Add everything that another model has learned to this one."""
+        ours, theirs = self._snapshot.coverage, other._snapshot.coverage
+        coverage = ours.merged(theirs) if ours and theirs else ours or theirs
+        try:
+            self._model().absorb(other._model().state())
+        except InvalidSetting as error:
+            raise InvalidSetting(f"cannot merge the other model: {error}") from None
+        self._snapshot.coverage = coverage
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Refit the calibrator and write a snapshot to a file or an fsspec URL."""
+        self._model()
+        write_snapshot(self._snapshot, os.fspath(path))
+
+    @property
+    def classes(self) -> list[Label]:
+        """Integer-like labels in numeric order, then the rest in order of their text."""
+        return list(self._model().scorer().roster.labels)
+
+    @property
+    def calibrated(self) -> bool:
+        return self._scoring().calibrator is not None
+
+    @property
+    def digest(self) -> str:
+        """Equal digests mean equal statistics."""
+        return self._model().digest()
+
+    @property
+    def class_counts(self) -> dict[Label, int]:
+        model = self._model()
+        return self._labelled(
+            {
+                name: int(n)
+                for name, n in zip(model.classes.names, model.classes.counts, strict=False)
+                if n
+            }
+        )
+
+    @property
+    def class_priors(self) -> dict[Label, float]:
+        priors = self._model().scorer().priors
+        return dict(zip(self.classes, (priors / priors.sum()).tolist(), strict=True))
+
+    def counts(self, field: str | None = None) -> dict[Any, dict[Label, int]]:
+        """A field's non-zero counts: by n-gram, (feature, value), (feature, edge) or feature."""
+        table = self._field(field).counts(self._model().classes.names)
+        return {key: self._labelled(row) for key, row in table.items()}
+
+    def means(self, field: str | None = None) -> dict[str, dict[Label, float]]:
+        """A Gaussian field's means, by feature and label, correctly rounded."""
+        return self._moments(field, 1)
+
+    def variances(self, field: str | None = None) -> dict[str, dict[Label, float]]:
+        """Its population variances before smoothing, correctly rounded."""
+        return self._moments(field, 2)
+
+    def _moments(self, name: str | None, which: int) -> dict[str, dict[Label, float]]:
+        if not isinstance(field := self._field(name), GaussianField):
+            raise InvalidSetting(f"the field {field.name!r} is not Gaussian")
+        names = self._model().classes.names
+        rows = (
+            (
+                feature or field.name,
+                {label: cell[which] for label, cell in zip(names, cells, strict=False) if cell[0]},
+            )
+            for feature, cells in zip(field.terms, field.moments().tolist(), strict=True)
+        )
+        return {feature: self._labelled(row) for feature, row in rows if row}
+
+    def _field(self, name: str | None) -> Field:
+        fields = self._model().fields
+        matches = [field for field in fields if name in (None, field.name)]
+        if len(matches) != 1:
+            raise InvalidSetting(
+                f"name one of the fields: {', '.join(field.name for field in fields)}"
+            )
+        return matches[0]
+
+    def _labelled(self, by_name: dict[str, Any]) -> dict[Label, Any]:
+        classes = self._snapshot.model.classes
+        return {classes.label(classes.numbers[name]): value for name, value in by_name.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._model()
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return public | {"snapshot": encode(self._snapshot)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._hold(decode(vars(self).pop("snapshot"), "the pickled model").open())
+
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """A new model with these settings. `include_attributes` brings what was learned along."""
+        twin = super().clone(new_params)
+        if include_attributes:
+            twin.merge(self)
+        return twin
+
+
+def load(path: str | os.PathLike[str]) -> NaiveBayes:
+    """Open a snapshot file, or the newest snapshot of a worker's location."""
+    snapshot = read_snapshot(os.fspath(path)).open()
+    settings = snapshot.model.settings
+    model = NaiveBayes(
+        None if settings.fields == _EVERY_NUMBER else settings.fields,
+        priors=settings.priors,
+        allowed_classes=settings.classes,
+        calibration=settings.calibration,
+        limits=None if settings.limits == Limits() else settings.limits,
+    )
+    model._hold(snapshot)
+    return model

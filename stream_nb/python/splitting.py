@@ -1,0 +1,27 @@
+"""The n-gram splitter, for users who build or check count tables."""
+
+from stream_nb.model.ngrams import Splitter
+from stream_nb.model.settings import Mode, Multinomial
+from stream_nb.model.texts import pack_texts
+
+
+def ngrams(
+    text: str | bytes,
+    n: int | tuple[int, int] = 1,
+    mode: Mode = "word",
+    start_token: str | int = "",
+    end_token: str | int = "",
+) -> list[str] | list[bytes]:
+    """Cut a text as a field with these settings does. The result is bytes for bytes or `byte` mode.
+
+    >>> ngrams("Win CASH!")
+    ['win', 'cash', '!']
+    >>> ngrams("Win CASH!", 2, "token", start_token="<s>")
+    ['<s> Win', 'Win CASH!']
+    """
+    settings = Multinomial(mode=mode, n=n, once=False, start_token=start_token, end_token=end_token)
+    grams = Splitter(settings).split(pack_texts([text]))
+    found = [grams.spell(index) for index in range(len(grams.prints))]
+    if isinstance(text, bytes) or mode == "byte":
+        return found
+    return [gram.decode(errors="surrogatepass") for gram in found]

@@ -1,0 +1,48 @@
+"""Whether a snapshot is what other settings would have made of the same records."""
+
+from collections.abc import Iterable
+
+from stream_nb.errors import InvalidSetting, SnapshotError
+from stream_nb.events.settings import EventSettings
+from stream_nb.model.settings import ModelSettings
+from stream_nb.snapshots.format import Snapshot, Stored
+
+
+def require_compatible(stored: Stored, model: ModelSettings, events: EventSettings) -> None:
+    """Raises `InvalidSetting`. Paths and the rules for events bind only a model read from a topic."""
+    theirs, coverage = stored.settings, stored.coverage
+    found = theirs.counting_differences(model, paths=coverage is not None)
+    if coverage is not None:
+        pairs = {
+            f"events.{key}": (getattr(stored.serving.events, key), getattr(events, key))
+            for key in ("format", "label", "weight")
+        }
+        for key in ("event_bytes", "event_depth", "event_features"):
+            before, after = getattr(theirs.limits, key), getattr(model.limits, key)
+            if after < before or "too_large" in coverage.rejected:
+                pairs[f"model.limits.{key}"] = (before, after)
+        # Labels that were turned away would now be learned.
+        narrower = model.classes is not None and set(model.classes) <= set(theirs.classes or ())
+        if "unknown_class" in coverage.rejected and not narrower:
+            pairs["model.classes"] = (theirs.classes, model.classes)
+        found += [f"{key} is {a!r}, not {b!r}" for key, (a, b) in pairs.items() if a != b]
+    if found:
+        raise InvalidSetting("it was built with other settings: " + "; ".join(found))
+
+
+def merge(snapshots: Iterable[tuple[str, Stored]]) -> Snapshot:
+    """Add up named snapshots, under the first one's scoring settings."""
+    others = iter(snapshots)
+    first_name, first = next(others)
+    merged = first.open()
+    merged.unfinished = None
+    for name, stored in others:
+        try:
+            require_compatible(stored, first.settings, first.serving.events)
+            if merged.coverage and stored.coverage:
+                merged.coverage = merged.coverage.merged(stored.coverage)
+            merged.coverage = merged.coverage or stored.coverage
+            merged.model.absorb(stored.state)
+        except (InvalidSetting, SnapshotError) as error:
+            raise SnapshotError(f"cannot merge {name} into {first_name}: {error}") from None
+    return merged

@@ -1,0 +1,97 @@
+"""Which records of the labels topic a model has read."""
+
+from collections import Counter
+
+import msgspec
+
+from stream_nb.errors import SnapshotError
+
+Span = tuple[int, int]
+
+
+class Coverage(msgspec.Struct, kw_only=True):
+    """Each partition has rising spans `[first, next)`. An empty span marks a position.
+
+    `partitions` is how many the topic had, and `rejected` counts the bad labels by reason.
+    """
+
+    topic: str
+    topic_id: str | None
+    partitions: int
+    spans: dict[int, list[Span]]
+    rejected: dict[str, int] = {}
+    accepted_gaps: list[str] = []
+
+    @classmethod
+    def starting_at(
+        cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]
+    ) -> "Coverage":
+        spans = {partition: [(start, start)] for partition, start in starts.items()}
+        return cls(topic=topic, topic_id=topic_id, partitions=partitions, spans=spans)
+
+    @property
+    def next_offsets(self) -> dict[int, int]:
+        return {partition: spans[-1][1] for partition, spans in sorted(self.spans.items())}
+
+    def advance(self, partition: int, next_offset: int) -> None:
+        first, reached = self.spans[partition][-1]
+        self.spans[partition][-1] = (first, max(reached, next_offset))
+
+    def extend_to(self, partitions: int) -> None:
+        """Take in partitions added to the topic, each from its first record."""
+        for partition in range(self.partitions, partitions):
+            self.spans[partition] = [(0, 0)]
+        self.partitions = max(self.partitions, partitions)
+
+    def reject(self, reason: str) -> None:
+        self.rejected[reason] = self.rejected.get(reason, 0) + 1
+
+    def gaps(self) -> list[str]:
+        """What was skipped without anyone asking: whole partitions, and holes between spans."""
+        gaps = [f"all of partition {p}" for p in range(self.partitions) if p not in self.spans]
+        for partition, spans in sorted(self.spans.items()):
+            gaps += [
+                describe(partition, before[1], after[0])
+                for before, after in zip(spans, spans[1:], strict=False)
+            ]
+        return [gap for gap in gaps if gap not in self.accepted_gaps]
+
+    def merged(self, other: "Coverage") -> "Coverage":
+        """Raises `SnapshotError` if a record would count twice."""
+        recreated = self.topic_id and other.topic_id and self.topic_id != other.topic_id
+        if self.topic != other.topic or recreated:
+            raise SnapshotError(
+                f"they were read from different topics: {self.topic} (id {self.topic_id}) "
+                f"and {other.topic} (id {other.topic_id})"
+            )
+        spans = {
+            partition: _join(
+                partition, self.spans.get(partition, []) + other.spans.get(partition, [])
+            )
+            for partition in sorted(self.spans.keys() | other.spans.keys())
+        }
+        return Coverage(
+            topic=self.topic,
+            topic_id=self.topic_id or other.topic_id,
+            partitions=max(self.partitions, other.partitions),
+            spans=spans,
+            rejected=dict(Counter(self.rejected) + Counter(other.rejected)),
+            accepted_gaps=self.accepted_gaps + other.accepted_gaps,
+        )
+
+
+def describe(partition: int, first: int, stop: int) -> str:
+    return f"offsets {first} to {stop - 1} of partition {partition}"
+
+
+def _join(partition: int, spans: list[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for first, stop in sorted(spans):
+        if not joined or first > joined[-1][1]:
+            joined.append((first, stop))
+            continue
+        if first < min(stop, joined[-1][1]):
+            overlap = describe(partition, first, min(stop, joined[-1][1]))
+            raise SnapshotError(f"they overlap: {overlap} would count twice")
+        joined[-1] = (joined[-1][0], max(stop, joined[-1][1]))
+    return joined

@@ -1,0 +1,126 @@
+"""A snapshot as bytes: a msgpack map of the format's name, its version, a SHA-256 and a payload.
+
+The payload is msgpack too, compressed with Zstandard. Nothing in it is code.
+"""
+
+import dataclasses
+import hashlib
+import io
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+import msgspec
+import zstandard
+
+from stream_nb.errors import CorruptSnapshot, SnapshotError
+from stream_nb.events.settings import Serving
+from stream_nb.model.model import Model
+from stream_nb.model.settings import ModelSettings
+from stream_nb.snapshots.coverage import Coverage
+
+VERSION = 1
+MAGIC = b"\x84\xa6format\xa9stream_nb"
+
+
+class Unfinished(msgspec.Struct):
+    """What an interrupted replay was asked for, and where it has to stop in each partition."""
+
+    request: str
+    ends: dict[int, int]
+
+
+@dataclasses.dataclass
+class Snapshot:
+    """`coverage` is None for a model that was not read from a topic."""
+
+    model: Model
+    serving: Serving = dataclasses.field(default_factory=Serving)
+    coverage: Coverage | None = None
+    unfinished: Unfinished | None = None
+
+
+@dataclasses.dataclass
+class Stored:
+    """A snapshot that has been read and checked, before its model is built."""
+
+    state: dict[str, Any]
+    settings: ModelSettings
+    serving: Serving
+    coverage: Coverage | None
+    unfinished: Unfinished | None
+
+    def open(self, settings: ModelSettings | None = None) -> Snapshot:
+        """Raises `InvalidSetting` if the given settings count events differently."""
+        return Snapshot(
+            Model.from_state(self.state, settings), self.serving, self.coverage, self.unfinished
+        )
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    content = {
+        "model": snapshot.model.state(),
+        "serving": msgspec.to_builtins(snapshot.serving),
+        "coverage": msgspec.to_builtins(snapshot.coverage),
+        "unfinished": msgspec.to_builtins(snapshot.unfinished),
+    }
+    buffer = io.BytesIO()
+    with zstandard.ZstdCompressor(level=1).stream_writer(buffer, closefd=False) as stream:
+        _pack_in_pieces(content, stream.write)
+    payload = buffer.getbuffer()
+    pieces: list[bytes] = []
+    envelope = {
+        "format": "stream_nb",
+        "version": VERSION,
+        "sha256": hashlib.sha256(payload).digest(),
+        "payload": payload,
+    }
+    _pack_in_pieces(envelope, pieces.append)
+    return b"".join(pieces)
+
+
+def _pack_in_pieces(value: Any, write: Callable[[Any], object]) -> None:
+    """Hand large byte strings over whole. Copying them here would hold the GIL, and stall answers."""
+    packer = msgpack.Packer()
+    if isinstance(value, bytes | memoryview):
+        write(b"\xc6" + len(value).to_bytes(4, "big"))
+        write(value)
+    elif isinstance(value, dict):
+        write(packer.pack_map_header(len(value)))
+        for key, inner in value.items():
+            write(packer.pack(key))
+            _pack_in_pieces(inner, write)
+    elif isinstance(value, list):
+        write(packer.pack_array_header(len(value)))
+        for inner in value:
+            _pack_in_pieces(inner, write)
+    else:
+        write(packer.pack(value))
+
+
+def decode(raw: bytes, name: str) -> Stored:
+    """Raises `CorruptSnapshot`, or `SnapshotError` for a newer format."""
+    if not raw.startswith(MAGIC):
+        raise CorruptSnapshot(f"{name} is not a stream_nb snapshot")
+    try:
+        envelope = msgpack.unpackb(raw)
+        version, checksum, payload = envelope["version"], envelope["sha256"], envelope["payload"]
+        if version > VERSION:
+            raise SnapshotError(
+                f"{name} is in snapshot format {version}, and this stream_nb reads up to "
+                f"{VERSION}: upgrade stream_nb"
+            )
+        whole = version == VERSION and hashlib.sha256(payload).digest() == checksum
+    except (ValueError, TypeError, KeyError, msgpack.UnpackException):
+        whole = False
+    if not whole:
+        raise CorruptSnapshot(f"{name} is truncated or corrupt")
+    packed = zstandard.ZstdDecompressor().decompressobj().decompress(payload)
+    content = msgpack.unpackb(packed, strict_map_key=False)
+    return Stored(
+        content["model"],
+        msgspec.convert(content["model"]["settings"], ModelSettings),
+        msgspec.convert(content["serving"], Serving),
+        msgspec.convert(content["coverage"], Coverage | None),
+        msgspec.convert(content["unfinished"], Unfinished | None),
+    )
