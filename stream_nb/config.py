@@ -1,0 +1,159 @@
+"""Read the TOML config file into settings."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import msgspec
+
+from stream_nb.errors import InvalidSetting
+from stream_nb.events.settings import Serving
+from stream_nb.model.settings import AnyField, ModelSettings
+from stream_nb.worker.settings import Snapshots, WorkerSettings
+
+_Settings = TypeVar("_Settings")
+_SERVING_TABLES = Serving.__struct_fields__
+_BROKER_TABLES = tuple(set(WorkerSettings.__struct_fields__) - {"model", "serving"})
+_KINDS = {kind.__name__.lower(): kind for kind in get_args(AnyField)}
+_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_MOST_BYTES = 2**22
+
+
+class Config:
+    """Each table is read when asked for, so a command with no broker needs none of its secrets.
+
+    Every method raises `InvalidSetting`, with the file and the key in the message.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        try:
+            with self._path.open(encoding="utf-8-sig") as file:
+                text = file.read(_MOST_BYTES + 1)
+            if len(text) > _MOST_BYTES:
+                raise self._error(f"a config may have at most {_MOST_BYTES} characters")
+            self._tables = tomllib.loads(text)
+        except OSError as error:
+            raise self._error(f"cannot be read: {error.strerror}") from None
+        except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+            raise self._error(f"is not TOML in UTF-8: {error}") from None
+        known = ["model", *_SERVING_TABLES, *_BROKER_TABLES]
+        for name in self._tables.keys() - known:
+            raise self._error(f"{name} is not a table of the config{_suggestion(name, known)}")
+        self.serving = self._convert(self._expanded(_SERVING_TABLES), Serving, "")
+        self.model = self._model()
+        self._check_paths()
+        if self.serving.review.target_error is not None and self.model.calibration == "none":
+            raise self._error('review.target_error needs a model.calibration other than "none"')
+
+    def worker(self) -> WorkerSettings:
+        tables = self._expanded(_BROKER_TABLES) | {"model": self.model, "serving": self.serving}
+        return self._convert(tables, WorkerSettings, "")
+
+    def storage_options(self) -> dict[str, Any]:
+        return self._convert(
+            self._expanded(["snapshots"]).get("snapshots", {}), Snapshots, "snapshots"
+        ).options
+
+    def _model(self) -> ModelSettings:
+        table = self._expanded(["model"]).get("model")
+        fields = table.get("fields") if isinstance(table, dict) else None
+        if not isinstance(table, dict) or not isinstance(fields, dict) or not fields:
+            raise self._error(
+                'needs a field, such as [model.fields.text] with kind = "multinomial"'
+            )
+        for name, field in fields.items():
+            kind = field.get("kind") if isinstance(field, dict) else None
+            if not isinstance(kind, str) or kind not in _KINDS:
+                raise self._error(
+                    f"model.fields.{name}.kind must be one of {', '.join(_KINDS)}, got {kind!r}"
+                )
+            fields[name] = self._convert(field, _KINDS[kind], f"model.fields.{name}")
+        return self._convert(table, ModelSettings, "model")
+
+    def _check_paths(self) -> None:
+        events = self.serving.events
+        for name in self.model.fields:
+            for path in self.model.paths(name):
+                if not path:
+                    raise self._error(
+                        f"model.fields.{name}.path must be a dotted path, got {path!r}"
+                    )
+                for role in ("label", "weight"):
+                    if f"{getattr(events, role)}.".startswith(f"{path}."):
+                        raise self._error(
+                            f"model.fields.{name} would read the event's {role}: change its path or events.{role}"
+                        )
+
+    def _expanded(self, names: Any) -> dict[str, Any]:
+        return {
+            name: self._expand(self._tables[name], name) for name in names if name in self._tables
+        }
+
+    def _expand(self, value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: self._expand(inner, f"{key}.{name}") for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._expand(inner, key) for inner in value]
+        if isinstance(value, str):
+            return _REFERENCE.sub(
+                lambda found: found[0][1:] if found[1] else self._look_up(found[2], key), value
+            )
+        return value
+
+    def _look_up(self, reference: str, key: str) -> str:
+        """`NAME`, `NAME:-default` or `file:PATH`."""
+        if reference.startswith("file:"):
+            try:
+                return Path(reference[5:]).read_text("utf-8").rstrip("\r\n")
+            except (OSError, UnicodeError):
+                raise self._error(
+                    f"{key} needs {reference[5:]}, which cannot be read as text"
+                ) from None
+        name, has_default, default = reference.partition(":-")
+        if has_default:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise self._error(f"{key} needs the environment variable {name}, which is not set")
+        return os.environ[name]
+
+    def _convert(self, table: Any, kind: type[_Settings], where: str) -> _Settings:
+        """Strings may stand for numbers, since the environment holds nothing else."""
+        try:
+            return msgspec.convert(table, kind, strict=False)
+        except msgspec.ValidationError as error:
+            message, _, at = str(error).partition(" - at `$")
+            key = (where + at.rstrip("`")).strip(".")
+            prefix = f"{key}." if key else ""
+            if isinstance(error.__cause__, InvalidSetting):
+                raise self._error(prefix + message) from None
+            if found := re.fullmatch(
+                r"Object (contains unknown|missing required) field `(.*)`", message
+            ):
+                problem = "is required"
+                if found[1] == "contains unknown":
+                    problem = "is not a setting" + _suggestion(
+                        found[2], _keys_of(kind, at.rstrip("`"))
+                    )
+                raise self._error(f"{prefix}{found[2]} {problem}") from None
+            raise self._error(
+                f"{key}: {message[0].lower()}{message[1:].replace('`', '')}"
+            ) from None
+
+    def _error(self, message: str) -> InvalidSetting:
+        return InvalidSetting(f"{self._path}: {message}")
+
+
+def _keys_of(kind: Any, path: str) -> list[str]:
+    for step in filter(None, path.split(".")):
+        inner = next(field.type for field in msgspec.structs.fields(kind) if field.name == step)
+        kind = (get_args(inner) or [inner])[0]
+    return list(kind.__struct_fields__)
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"; did you mean {close[0]}?" if close else ""

@@ -1,0 +1,100 @@
+"""The stage that turns queries into predictions."""
+
+import time
+from collections.abc import Sequence
+from itertools import repeat
+
+import msgspec
+import numpy as np
+
+from stream_nb.errors import InvalidEvent
+from stream_nb.events.codec import Codec
+from stream_nb.events.decisions import REASONS
+from stream_nb.events.parser import Parser
+from stream_nb.events.predictions import answer, predictions
+from stream_nb.model.model import Model
+from stream_nb.transport.base import Messages, Records
+from stream_nb.worker.dead_letters import dead_letters_for, record_size
+from stream_nb.worker.relay import Relay
+from stream_nb.worker.stage import Shared
+
+# The model is locked for at most this many queries at a time, so labels get their turn.
+_SLICE = 2000
+
+
+class Source(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+
+
+class Answering(Relay):
+    pace = 0.002
+
+    def __init__(self, shared: Shared, model: Model) -> None:
+        settings, kafka = shared.settings, shared.settings.kafka
+        transactional = kafka.delivery == "exactly-once"
+        super().__init__(
+            "answering", shared, kafka.group, [settings.topics.queries], transactional=transactional
+        )
+        self._model, self._serving, self._topics = model, settings.serving, settings.topics
+        self._codec = Codec(settings.serving.events.format, settings.model.limits)
+        self._parser = Parser(model, settings.serving.events, labelled=False)
+
+    def session(self) -> None:
+        while self.running():  # A replica joins the group only once it has caught up.
+            if self.shared.caught_up.wait(0.2):
+                super().session()
+
+    def transform(self, records: Records) -> list[Messages]:
+        began, batches = time.monotonic(), []
+        for part in records.slices(_SLICE):
+            batches += self._answer(part)
+        self.shared.metrics.answering_seconds.observe(time.monotonic() - began)
+        self.shared.metrics.query_age_seconds.observe(
+            max(0, time.time() - records.first("timestamp") / 1000)
+        )
+        return batches
+
+    def _answer(self, records: Records) -> list[Messages]:
+        parsed = self._parser.parse(self._codec.decode_all(records["value"]))
+        with self.shared.model_lock:
+            answers = answer(self._model, self._serving, parsed.events, parsed.batch)
+        queries = records.take(parsed.rows)
+        sources = map(Source, repeat(self._topics.queries), queries["partition"], queries["offset"])
+        values = list(
+            map(self._codec.encode, predictions(answers, self._serving, parsed.events, sources))
+        )
+        headers = queries["headers"] if any(queries["headers"]) else None
+        messages = Messages(self._topics.predictions, queries["key"], values, headers)
+
+        published = np.ones(len(values), np.bool_)
+        oversized = self._oversized(messages)
+        published[oversized] = False
+        fault = InvalidEvent(
+            "with the query's key and headers, its prediction is too large for Kafka", "too_large"
+        )
+        faults = parsed.faults + [(parsed.rows[row], fault) for row in oversized]
+        for reason, count in zip(
+            REASONS, np.bincount(answers.reasons[published]).tolist(), strict=False
+        ):
+            if count:
+                self.shared.metrics.predictions[reason].inc(count)
+        aside = published & (answers.reasons > 0) & bool(self._topics.reviews)
+        batches = [
+            messages.take(topic, np.flatnonzero(rows))
+            for topic, rows in (
+                (self._topics.predictions, published & ~aside),
+                (self._topics.reviews, aside),
+            )
+            if topic and rows.any()
+        ]
+        return batches + dead_letters_for(self, records, faults)
+
+    def _oversized(self, messages: Messages) -> Sequence[int]:
+        if not messages.headers:
+            longest = (max(filter(None, column), key=len, default=None) for column in messages[1:3])  # type: ignore[arg-type]
+            if record_size(*longest) <= self.record_limit:  # type: ignore[arg-type]
+                return []
+        sizes = map(record_size, messages.keys, messages.values, messages.headers or repeat(None))
+        return [row for row, size in enumerate(sizes) if size > self.record_limit]

@@ -1,0 +1,74 @@
+"""What a feedback event says."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stream_nb.errors import InvalidEvent
+from stream_nb.events.parser import Fault
+from stream_nb.events.paths import Event, value_at
+from stream_nb.model.classes import require_allowed
+from stream_nb.model.labels import label_text, scalar_text
+from stream_nb.worker.settings import WorkerSettings
+
+MAX_ID_LENGTH = 1024
+_ABSENT = object()
+
+
+class Said(NamedTuple):
+    """A label of None retracts."""
+
+    id: str
+    label: str | None
+    revision: int | float | str | None
+
+
+def feedback_paths(settings: WorkerSettings) -> tuple[str, str]:
+    """Where the id and the label are."""
+    events, feedback = settings.serving.events, settings.feedback
+    return feedback.id or events.id, feedback.label or events.label
+
+
+def read_feedback(event: Event, settings: WorkerSettings) -> Said:
+    """Raises `InvalidEvent`."""
+    (id_path, label_path), revision_path = feedback_paths(settings), settings.feedback.revision
+    if not (name := id_of(event, id_path)):
+        raise InvalidEvent(
+            f"feedback needs an id of at most {MAX_ID_LENGTH} characters at {id_path}"
+        )
+    if (label := value_at(event, label_path, _ABSENT)) is _ABSENT:
+        raise InvalidEvent(
+            f"feedback needs a label at {label_path}, or null to retract", "invalid_label"
+        )
+    if label is not None:
+        label = label_text(label)
+        require_allowed([label], settings.model.classes)
+    revision = value_at(event, revision_path) if revision_path else None
+    if revision_path and not _is_revision(revision):
+        raise InvalidEvent(f"feedback needs a number or a short text at {revision_path}")
+    return Said(name, label, revision)
+
+
+def feedback_faults(
+    events: Sequence[Event | InvalidEvent], settings: WorkerSettings
+) -> Iterator[Fault]:
+    for row, event in enumerate(events):
+        try:
+            if isinstance(event, InvalidEvent):
+                raise event
+            read_feedback(event, settings)
+        except InvalidEvent as fault:
+            yield row, fault
+
+
+def id_of(event: Event, path: str) -> str | None:
+    name = scalar_text(value_at(event, path))
+    return name if name and len(name) <= MAX_ID_LENGTH else None
+
+
+def _is_revision(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= MAX_ID_LENGTH
+    return (type(value) is int and abs(value) < 2**63) or (
+        type(value) is float and math.isfinite(value)
+    )

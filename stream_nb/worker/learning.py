@@ -1,0 +1,179 @@
+"""The stage that learns every label, refits the calibrator and takes snapshots.
+
+It is the only thread that changes the model, so it may read the model without the lock.
+"""
+
+import logging
+import threading
+import time
+
+from stream_nb.errors import BrokerError, LimitReached, OffsetOutOfRange, SnapshotError
+from stream_nb.snapshots.format import Snapshot, encode
+from stream_nb.snapshots.location import Location
+from stream_nb.transport.base import Consumer, Offsets, Producer, Records
+from stream_nb.worker.dead_letters import dead_letters_for
+from stream_nb.worker.labels import SLICE, LabelReader
+from stream_nb.worker.quality import LiveQuality
+from stream_nb.worker.resuming import require_unbroken
+from stream_nb.worker.stage import IDLE_POLL_SECONDS, Shared, Stage
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 0.4
+_REFIT_EVERY_SECONDS = 30.0
+# After a refit, the next waits this many times as long as it took, up to a limit.
+_REST_FACTOR, _LONGEST_REST_SECONDS = 9, 10.0
+# Under load, labels gather for this long, which leaves the processor to queries.
+_PACE_SECONDS = 0.02
+
+
+class Learning(Stage):
+    def __init__(
+        self, shared: Shared, snapshot: Snapshot, location: Location, ends: Offsets
+    ) -> None:
+        super().__init__("learning", shared)
+        self._reader, self._location, self._ends = LabelReader(snapshot), location, ends
+        self._model, self.coverage = self._reader.model, self._reader.coverage
+        self._quality: LiveQuality | None = None
+        # Held while the statistics and offsets change or are saved, and never over a broker call.
+        self._consistent = threading.RLock()
+        self._torn = self._paused = False
+        self._saved = {} if self.coverage.accepted_gaps else self._reader.offsets
+        self._last_label = self._last_fit = self._last_save = self._rested_at = time.monotonic()
+        self._publish()
+
+    def session(self) -> None:
+        if self._paused:
+            self._wait_paused()
+            return
+        partitions = self.shared.topics[self.coverage.topic].partitions
+        with self._consistent:
+            self.coverage.extend_to(partitions)
+        with self.shared.client.consumer() as consumer, self.producer() as producer:
+            consumer.assign(self._reader.offsets)
+            try:
+                while (
+                    self.running()
+                    and self.shared.topics[self.coverage.topic].partitions == partitions
+                ):
+                    self._chores()
+                    self._turn(consumer, producer)
+            except OffsetOutOfRange as error:
+                topic = self.shared.topics[self.coverage.topic]
+                require_unbroken(self.shared.client, self.coverage, self.coverage.topic, topic)
+                raise BrokerError(str(error)) from error
+            except LimitReached as full:
+                self._paused = True
+                self.shared.metrics.learning_paused.set(1)
+                log.error(
+                    "learning is paused: %s. Answers go on. Change that setting and restart", full
+                )
+
+    def _wait_paused(self) -> None:
+        self._publish()
+        while self.running():
+            self._chores()
+            self.shared.stop.wait(IDLE_POLL_SECONDS)
+
+    def _turn(self, consumer: Consumer, producer: Producer) -> None:
+        live = self.shared.caught_up.is_set()
+        records = consumer.poll(IDLE_POLL_SECONDS if live else 0.05)
+        polled = time.monotonic()
+        for part in records.slices(SLICE):
+            self._learn(part, producer)
+        positions = consumer.positions()  # A partition's last record may be a transaction marker.
+        with self._consistent:
+            self._reader.advance(positions)
+        self.reached = self._reader.offsets
+        if records:
+            self._last_label = time.monotonic()
+            self._publish()
+            self.shared.stop.wait(polled + _PACE_SECONDS - self._last_label if live else 0)
+
+    def _learn(self, records: Records, producer: Producer) -> None:
+        parsed = self._reader.parse(records)
+        # A bad label is on record as a dead letter before any snapshot can pass over it.
+        for letters in dead_letters_for(self, records, parsed.faults):
+            producer.send(letters)
+            producer.flush()
+        with self._consistent:
+            if self._quality:
+                self._settle()
+                self._quality.observe(self._model, parsed.batch, parsed.targets)
+            with self.shared.model_lock:
+                self._torn = True
+                try:
+                    self._reader.learn(records, parsed)
+                except LimitReached:
+                    self._torn = False
+                    raise
+                self._torn = False
+        self.shared.metrics.labels.inc(len(parsed.rows))
+
+    def _settle(self) -> None:
+        """After this, answering writes nothing to the model, so both threads may read it at once."""
+        with self.shared.model_lock:
+            self._model.scorer()
+
+    def _chores(self) -> None:
+        now, model = time.monotonic(), self._model
+        if not self.shared.caught_up.is_set():
+            if self._paused or all(self.reached.get(p, 0) >= end for p, end in self._ends.items()):
+                self._go_live()
+        elif model.stale and now >= self._rested_at:
+            quiet = now - self._last_label >= _QUIET_SECONDS
+            if quiet or model.outgrown or now - self._last_fit >= _REFIT_EVERY_SECONDS:
+                self._refit()
+        if now - self._last_save >= self.shared.settings.snapshots.every_seconds:
+            try:
+                self.save()
+            except SnapshotError as error:
+                log.error("%s; learning goes on, and the last snapshot still stands", error)
+
+    def _go_live(self) -> None:
+        self._refit()
+        self._settle()
+        log.info(
+            "caught up with %s: %d labels learned", self.coverage.topic, self._model.labels_learned
+        )
+        self.shared.caught_up.set()
+        self._quality = LiveQuality(self.shared.metrics)
+
+    def _refit(self) -> None:
+        began = time.monotonic()
+        with self._consistent:
+            if self._model.stale:
+                self._settle()
+                calibrator = self._model.fit()
+                with self.shared.model_lock:
+                    self._model.adopt(calibrator)
+        self._last_fit = time.monotonic()
+        self._rested_at = self._last_fit + min(
+            _REST_FACTOR * (self._last_fit - began), _LONGEST_REST_SECONDS
+        )
+        self._publish()
+
+    def save(self) -> None:
+        """Take a snapshot if anything was read since the last. Any thread may call it."""
+        metrics = self.shared.metrics
+        with self._consistent:
+            self._last_save = time.monotonic()
+            if self._torn:  # Learning failed halfway, so the statistics match no offsets.
+                return
+            if self._reader.offsets != self._saved:
+                self._refit()
+                self._settle()
+                with metrics.snapshot_failures.count_exceptions(), metrics.snapshot_seconds.time():
+                    self._location.save(encode(self._reader.snapshot), self.coverage.next_offsets)
+                self._saved = self._reader.offsets
+                log.info(
+                    "saved a snapshot of %d labels in %s",
+                    self._model.labels_learned,
+                    self._location.name,
+                )
+            metrics.snapshot_is_current()
+            self._last_save = time.monotonic()
+
+    def _publish(self) -> None:
+        self.reached = self._reader.offsets
+        self.shared.metrics.describe_model(self._model)

@@ -1,0 +1,106 @@
+"""Prometheus metrics. Every label value comes from the config or from a fixed list."""
+
+import math
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from stream_nb.events.decisions import REASONS
+from stream_nb.model.measures import Outcomes
+from stream_nb.model.model import Model
+from stream_nb.worker.settings import Topics
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+_FAULTS = ("undecodable", "too_large", "no_fields", "invalid_value")
+_LABEL_FAULTS = ("invalid_label", "invalid_weight", "unknown_class")
+_FEEDBACK_FAULTS = ("no_query", "query_expired")
+
+
+class Metrics:
+    def __init__(self, topics: Topics) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, namespace="stream_nb", registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, namespace="stream_nb", registry=registry)
+
+        def histogram(name: str, meaning: str) -> Histogram:
+            return Histogram(
+                name, meaning, namespace="stream_nb", registry=registry, buckets=_SECONDS
+            )
+
+        self.labels = counter("labels", "Labelled events learned or retracted by this process.")
+        decisions = counter("predictions", "Queries answered.", "decision", "reason")
+        self.predictions = {
+            reason: decisions.labels("review" if reason else "accept", reason or "none")
+            for reason in REASONS
+        }
+        self.dead_letters = counter("dead_letters", "Records refused.", "topic", "reason")
+        self.feedback = counter("feedback", "Feedback joined to a query.", "outcome")
+        self.broker_errors = counter(
+            "broker_errors", "Failures after which a stage reconnected.", "stage"
+        )
+        self.snapshot_failures = counter("snapshot_failures", "Snapshots that could not be saved.")
+        self.drift_alerts = counter("drift_alerts", "Rises in the error rate on new labels.")
+        self.answering_seconds = histogram(
+            "answering_seconds", "Time to answer a batch of queries."
+        )
+        self.query_age_seconds = histogram(
+            "query_age_seconds", "Age of a batch's first query when answered."
+        )
+        self.snapshot_seconds = histogram("snapshot_seconds", "Time to save a snapshot.")
+        self.lag = gauge(
+            "lag_records",
+            "Records not yet read, in the partitions that this replica holds.",
+            "topic",
+        )
+        self.ready = gauge("ready", "1 once the replica has caught up with the labels.")
+        self.broker_up = gauge("broker_up", "1 if the broker answered when last asked.")
+        self.learning_paused = gauge("learning_paused", "1 if a limit has stopped learning.")
+        self._learned = gauge("labels_learned", "Labels in the model, net of retractions.")
+        self._classes = gauge("classes", "Classes in the model.")
+        self._calibrated = gauge("calibrated", "1 if probabilities are calibrated.")
+        self._vocabulary = gauge(
+            "vocabulary", "N-grams, features, categories or grid cells held.", "field"
+        )
+
+        self._current_at = time.monotonic()
+        age = gauge(
+            "snapshot_age_seconds", "Time since the newest snapshot last held all that was learned."
+        )
+        age.set_function(lambda: time.monotonic() - self._current_at)
+        self._recent: Outcomes | None = None
+        for name, measure in {
+            "accuracy": lambda recent: recent.correct.mean(),
+            "log_loss": lambda recent: recent.loss.mean(),
+            "calibration_error": Outcomes.calibration_error,
+        }.items():
+            live = gauge(f"live_{name}", "Over recent labels, each scored before it was learned.")
+            live.set_function(
+                lambda measure=measure: measure(self._recent) if self._recent else math.nan
+            )  # type: ignore[misc,no-untyped-call]
+
+        # A counter that first appears at 1 has no increase, so an alert would miss it.
+        for topic, reasons in (
+            (topics.queries, _FAULTS),
+            (topics.labels, _FAULTS + _LABEL_FAULTS),
+            (topics.feedback, _FAULTS + _LABEL_FAULTS + _FEEDBACK_FAULTS),
+        ):
+            for reason in reasons if topic else ():
+                self.dead_letters.labels(topic, reason)
+
+    def describe_model(self, model: Model) -> None:
+        self._learned.set(model.labels_learned)
+        self._classes.set(len(model.classes.names))
+        self._calibrated.set(model.calibrator is not None)
+        for field in model.fields:
+            self._vocabulary.labels(field.name).set(field.size)
+
+    def describe_quality(self, recent: Outcomes) -> None:
+        self._recent = recent
+
+    def snapshot_is_current(self) -> None:
+        self._current_at = time.monotonic()

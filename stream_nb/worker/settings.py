@@ -1,0 +1,99 @@
+"""Everything that a command which talks to Kafka is configured with."""
+
+import re
+from typing import Any
+
+from stream_nb.events.settings import Serving
+from stream_nb.model.settings import ModelSettings, Settings, require, require_whole
+from stream_nb.transport.settings import KafkaSettings
+
+
+class Topics(Settings, frozen=True, kw_only=True):
+    labels: str
+    queries: str
+    predictions: str
+    dead_letters: str
+    feedback: str | None = None
+    reviews: str | None = None
+
+    def __post_init__(self) -> None:
+        seen: set[str] = set()
+        for role in self.__struct_fields__:
+            if (name := getattr(self, role)) is not None:
+                legal = re.fullmatch(r"[A-Za-z0-9._-]{1,240}", name)
+                require(legal, role, "a name of letters, digits, '.', '_' and '-'", name)
+                require(name not in seen, role, "a topic of its own", name)
+                seen.add(name)
+
+    @property
+    def by_id(self) -> str:
+        """Queries and feedback, repartitioned by id."""
+        return f"{self.feedback}.by-id"
+
+    @property
+    def changelog(self) -> str:
+        """What is remembered of each id."""
+        return f"{self.feedback}.changelog"
+
+    def names(self) -> list[str]:
+        given = [getattr(self, role) for role in self.__struct_fields__]
+        return [name for name in given if name] + (
+            [self.by_id, self.changelog] if self.feedback else []
+        )
+
+
+class Snapshots(Settings, frozen=True, kw_only=True):
+    location: str = "state"
+    every_seconds: float = 30.0
+    keep: int = 3
+    options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        require(self.location, "location", "a folder or a URL", self.location)
+        require(self.every_seconds > 0, "every_seconds", "above 0", self.every_seconds)
+        require_whole("keep", self.keep, 2, 1000)
+
+    def __repr__(self) -> str:
+        return "Snapshots(...)"
+
+
+class Feedback(Settings, frozen=True, kw_only=True):
+    """`id` and `label` default to the paths in `[events]`."""
+
+    id: str | None = None
+    label: str | None = None
+    revision: str | None = None
+    wait_seconds: float = 600.0
+    remember_seconds: float = 30 * 86400.0
+    partitions: int = 6
+    store: str = "feedback-store"
+
+    def __post_init__(self) -> None:
+        for name in ("wait_seconds", "remember_seconds"):
+            require(0 < getattr(self, name) < 1e10, name, "above 0", getattr(self, name))
+        require_whole("partitions", self.partitions, 1, 1000)
+
+
+class Http(Settings, frozen=True, kw_only=True):
+    listen: str = "127.0.0.1:9464"
+
+    def __post_init__(self) -> None:
+        port = self.listen.rpartition(":")[2]
+        require(
+            port.isdecimal() and int(port) < 65536, "listen", "host:port, or a port", self.listen
+        )
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+
+class WorkerSettings(Settings, frozen=True, kw_only=True):
+    model: ModelSettings
+    serving: Serving
+    kafka: KafkaSettings
+    topics: Topics
+    snapshots: Snapshots = Snapshots()
+    feedback: Feedback = Feedback()
+    http: Http | None = None

@@ -1,0 +1,91 @@
+"""One loop of the worker, in a thread of its own, which reconnects until told to stop."""
+
+import abc
+import dataclasses
+import logging
+import threading
+import time
+
+from stream_nb.errors import BrokerError, BrokerRefusal, RecordTooLarge
+from stream_nb.transport.base import MAX_RECORD_BYTES, Client, Offsets, Producer, Topic
+from stream_nb.worker.metrics import Metrics
+from stream_nb.worker.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+
+IDLE_POLL_SECONDS = 0.5
+_USUAL_RECORD_LIMIT = 1_048_000  # Just under Kafka's default `max.message.bytes`.
+_SMALLEST_RECORD_LIMIT = 1000
+
+
+@dataclasses.dataclass
+class Shared:
+    """What the stages have in common. `model_lock` is held to change the model, or to answer."""
+
+    settings: WorkerSettings
+    client: Client
+    metrics: Metrics
+    topics: dict[str, Topic]
+    stop: threading.Event
+    caught_up: threading.Event = dataclasses.field(default_factory=threading.Event)
+    model_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+
+class Stage(threading.Thread, abc.ABC):
+    """Every broker failure has one remedy: drop the connections and start from what is on record."""
+
+    def __init__(self, name: str, shared: Shared) -> None:
+        super().__init__(name=name, daemon=True)
+        self.shared = shared
+        self.failure: BaseException | None = None
+        self.last_beat = time.monotonic()
+        # How far each input has been read, for measuring lag.
+        self.reached: Offsets = {}
+        # A topic's limit on a record needs admin rights to read, so it is found by being refused.
+        self.record_limit = MAX_RECORD_BYTES - 2**16
+
+    @abc.abstractmethod
+    def session(self) -> None:
+        """Connect and work while `running()`. It is called again if it returns or raises `BrokerError`."""
+
+    def running(self) -> bool:
+        """Call once a turn: it is also the stage's sign of life."""
+        self.last_beat = time.monotonic()
+        return not self.shared.stop.is_set()
+
+    def producer(self, transactional_id: str | None = None) -> Producer:
+        return self.shared.client.producer(transactional_id, min(2**19, self.record_limit))
+
+    def run(self) -> None:
+        try:
+            self._run_sessions()
+        except BaseException as failure:
+            self.failure = failure
+            self.shared.stop.set()
+
+    def _run_sessions(self) -> None:
+        pause = 0.1
+        while self.running():
+            began = time.monotonic()
+            try:
+                self.session()
+            except RecordTooLarge:
+                self._lower_record_limit()
+            except BrokerError as error:
+                self.shared.metrics.broker_errors.labels(self.name).inc()
+                if self.running():
+                    log.warning("%s: %s; reconnecting", self.name, error)
+                pause = 0.1 if time.monotonic() - began > 60 else min(2 * pause, 5.0)
+                self.shared.stop.wait(pause)
+
+    def _lower_record_limit(self) -> None:
+        self.record_limit = min(self.record_limit // 2, _USUAL_RECORD_LIMIT)
+        if self.record_limit < _SMALLEST_RECORD_LIMIT:
+            raise BrokerRefusal(
+                f"Kafka refuses the {self.name} stage's records: raise max.message.bytes"
+            )
+        log.warning(
+            "%s: Kafka refused a record for its size; keeping to %d bytes",
+            self.name,
+            self.record_limit,
+        )

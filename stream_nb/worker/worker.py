@@ -1,0 +1,115 @@
+"""Start the stages, wait for a signal or a failure, and stop by a deadline."""
+
+import concurrent.futures
+import gc
+import logging
+import sys
+import threading
+import time
+
+from stream_nb.errors import SnapshotError
+from stream_nb.events.decisions import check_review
+from stream_nb.snapshots.location import Location
+from stream_nb.transport import client_for
+from stream_nb.worker.answering import Answering
+from stream_nb.worker.endpoints import serve
+from stream_nb.worker.feedback import feedback_stages
+from stream_nb.worker.learning import Learning
+from stream_nb.worker.metrics import Metrics
+from stream_nb.worker.monitoring import Monitoring
+from stream_nb.worker.resuming import Start, bounds_of, require_uncompacted, resume
+from stream_nb.worker.settings import WorkerSettings
+from stream_nb.worker.stage import Shared, Stage
+from stream_nb.worker.topics import create_topics, require_worker_topics
+from stream_nb.worker.warm_up import warm_up
+
+log = logging.getLogger(__name__)
+
+# After a stop is asked for: the stages' time to finish, and the deadline for the snapshot.
+_DRAIN_SECONDS, _EXIT_SECONDS = 8.0, 25.0
+_STUCK_AFTER_SECONDS = 300.0
+
+
+class Worker:
+    def __init__(
+        self, settings: WorkerSettings, stop: threading.Event, start: Start, *, create: bool = False
+    ) -> None:
+        """Connect and load the model. Raises a `StreamNBError` rather than start on a wrong footing."""
+        self._stages: list[Stage] = []
+        client, metrics = client_for(settings.kafka), Metrics(settings.topics)
+        self._shared = shared = Shared(settings, client, metrics, {}, stop)
+        metrics.ready.set_function(lambda: self._not_ready() is None)
+        if settings.http:
+            server = serve(
+                settings.http,
+                metrics.registry,
+                {"/healthz": self._stuck, "/readyz": self._not_ready},
+            )
+            log.info("serving health and metrics on %s port %d", *server.server_address[:2])
+
+        labels = settings.topics.labels
+        with client.cluster() as cluster:
+            if create:
+                create_topics(cluster, settings)
+            shared.topics = require_worker_topics(cluster, settings)
+            require_uncompacted(cluster, labels)
+        location = Location(
+            settings.snapshots.location, settings.snapshots.options, settings.snapshots.keep
+        )
+        snapshot = resume(settings, client, location, shared.topics[labels], start)
+        check_review(snapshot.model, settings.serving.review)
+        log.info("starting with %d labels from %s", snapshot.model.labels_learned, location.name)
+        warm_up(settings.model)
+
+        ends = {
+            (labels, p): end
+            for p, end in bounds_of(client, labels, shared.topics[labels]).end.items()
+        }
+        self._learning = Learning(shared, snapshot, location, ends)
+        stages = [
+            self._learning,
+            Answering(shared, snapshot.model),
+            *feedback_stages(shared, snapshot.model),
+        ]
+        self._stages = [*stages, Monitoring(shared, self._learning.coverage, stages)]
+
+    def run(self) -> None:
+        """Block until `stop` is set. Threads that a dead broker holds may outlive the call."""
+        # A thread that wants the GIL waits out the switch interval, several times for each query.
+        sys.setswitchinterval(0.0005)
+        # A full collection would walk all that the libraries loaded, and stall answers meanwhile.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        for stage in self._stages:
+            stage.start()
+        self._shared.stop.wait()
+        log.info("stopping")
+        began = time.monotonic()
+        for stage in self._stages[:-1]:
+            stage.join(max(0, began + _DRAIN_SECONDS - time.monotonic()))
+            if stage.is_alive():
+                log.warning(
+                    "%s did not finish in time; what it left uncommitted will be done again",
+                    stage.name,
+                )
+        saving = concurrent.futures.ThreadPoolExecutor(1).submit(self._learning.save)
+        concurrent.futures.wait([saving], began + _EXIT_SECONDS - time.monotonic())
+        for stage in self._stages:
+            if stage.failure:
+                raise stage.failure
+        if not saving.done():
+            raise SnapshotError(
+                "the last snapshot was not saved in time; a restart resumes from the one before"
+            )
+        saving.result()
+
+    def _stuck(self) -> str | None:
+        stuck = [
+            s.name for s in self._stages if time.monotonic() - s.last_beat > _STUCK_AFTER_SECONDS
+        ]
+        return f"stuck: {', '.join(stuck)}" if stuck else None
+
+    def _not_ready(self) -> str | None:
+        if self._shared.stop.is_set():
+            return "stopping"
+        return None if self._shared.caught_up.is_set() else "catching up with the labels"
