@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-kafka lint chaos bench clean
+
+demo: .venv/demo.installed .venv/kernels.fresh
+	$(BIN)/stream-nb demo
+
+test: .venv/test.installed .venv/kernels.fresh
+	$(BIN)/stream-nb compile
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+
+# Against Apache Kafka: the address in STREAM_NB_TEST_BROKER, or else a container.
+test-kafka: .venv/test.installed .venv/kernels.fresh
+	$(BIN)/stream-nb compile
+	STREAM_NB_TEST_BROKER=$${STREAM_NB_TEST_BROKER:-testcontainers} \
+		$(BIN)/pytest -q -n 3 --dist worksteal tests/transport tests/worker $(ARGS)
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+chaos: .venv/demo.installed .venv/kernels.fresh
+	$(BIN)/python -m scripts.chaos $(ARGS)
+
+bench: .venv/bench.installed .venv/kernels.fresh
+	$(BIN)/stream-nb compile
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# Numba notices a change to a kernel's own file, but not to the steps that it inlines from others.
+.venv/kernels.fresh: $(wildcard stream_nb/model/*.py stream_nb/model/fields/*.py) | $(BIN)/python
+	find stream_nb -name '*.nb[ic]' -delete
+	touch $@

@@ -1,0 +1,3 @@
+from stream_nb.cli import main
+
+main()

@@ -1,0 +1,76 @@
+"""The `counts` commands, to and from ClickHouse's NAIVE_BAYES dictionary."""
+
+import click
+
+from stream_nb.cli import options as shared
+from stream_nb.cli.models import report_written
+from stream_nb.cli.terminal import complain
+
+_labels = click.option(
+    "--labels", metavar="FILE", help="The table of class_id and label.  [default: TABLE.labels.tsv]"
+)
+
+
+@click.group()
+def counts() -> None:
+    """Exchange (ngram, class_id, count) tables with ClickHouse."""
+
+
+@counts.command("export")
+@click.argument("snapshot_url", metavar="SNAPSHOT")
+@click.option("--out", required=True, metavar="TABLE", help="A .tsv or .parquet file.")
+@_labels
+def export_counts(snapshot_url: str, out: str, labels: str | None) -> None:
+    """Write a model's counts, and print the dictionary's LAYOUT clause."""
+    from pathlib import Path
+
+    from stream_nb.files.count_tables import encode_counts, encode_labels, labels_beside
+    from stream_nb.model import clickhouse
+    from stream_nb.snapshots.location import read_snapshot
+    from stream_nb.snapshots.storage import Storage
+
+    if (suffix := Path(out).suffix.lower()) not in (".tsv", ".parquet"):
+        raise click.BadParameter("give a name that ends in .tsv or .parquet", param_hint="--out")
+    model, labels = read_snapshot(snapshot_url).open().model, labels or str(labels_beside(out))
+    Storage().write(out, encode_counts(clickhouse.exported_counts(model), suffix))
+    Storage().write(labels, encode_labels(clickhouse.class_ids(model)))
+    click.echo(clickhouse.layout(model))
+    complain(
+        f"Wrote {out} and {labels}."
+        + " ClickHouse will give uncalibrated probabilities." * bool(model.calibrator)
+    )
+
+
+@counts.command("import")
+@shared.config
+@click.argument("path", metavar="TABLE")
+@shared.out
+@_labels
+def import_counts(config_path: str, path: str, out: str, labels: str | None) -> None:
+    """Make a snapshot from a TSV, CSV or Parquet table. Without labels, the ids are the labels."""
+    from stream_nb.config import Config
+    from stream_nb.errors import InvalidEvent, InvalidFile
+    from stream_nb.files.count_tables import labels_beside, read_counts, read_labels
+    from stream_nb.files.source import Source
+    from stream_nb.model.clickhouse import CountImporter
+    from stream_nb.snapshots.format import Snapshot
+    from stream_nb.snapshots.location import snapshot_target, write_snapshot
+
+    config, target = Config(config_path), snapshot_target(out)
+    importer = CountImporter(config.model)
+    if labels is None and labels_beside(path).is_file():
+        labels = str(labels_beside(path))
+    names = read_labels(labels) if labels else None
+    try:
+        with Source(path) as source:
+            for ngrams, ids, amounts in read_counts(source):
+                if names is not None and (unnamed := set(ids) - names.keys()):
+                    raise InvalidFile(f"{labels} has no label for the class id {min(unnamed)}")
+                importer.add(
+                    ngrams, list(map(str if names is None else names.__getitem__, ids)), amounts
+                )
+        snapshot = Snapshot(importer.finish(), config.serving)
+    except InvalidEvent as error:
+        raise InvalidFile(f"{path}: {error}") from None
+    write_snapshot(snapshot, target)
+    report_written(snapshot, target)

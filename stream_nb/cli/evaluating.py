@@ -1,0 +1,103 @@
+"""The `evaluate` command."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_nb.cli import options as shared
+from stream_nb.cli.terminal import complain, plural, say, table
+
+if TYPE_CHECKING:
+    from stream_nb.files.source import FileOptions
+
+
+@click.command()
+@shared.config
+@click.argument("path", metavar="FILE")
+@click.option("--test", metavar="FILE", help="Learn all of the first file, then score this one.")
+@click.option(
+    "--step",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Score N events before learning them. By default 1, growing to 100 as the model does.",
+)
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False),
+    metavar="PAGE",
+    help="Write an HTML page with plots.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@shared.skip_bad_rows
+@shared.file_options
+def evaluate(
+    config_path: str,
+    path: str,
+    test: str | None,
+    step: int | None,
+    report: str | None,
+    as_json: bool,
+    skip_bad_rows: bool,
+    options: "FileOptions",
+) -> None:
+    """Measure quality on a file: each event is scored, then learned."""
+    import json
+    from pathlib import Path
+
+    from stream_nb.cli.event_files import EventFiles, learn_files
+    from stream_nb.config import Config
+    from stream_nb.evaluation.figures import figures, headline
+    from stream_nb.evaluation.tally import Tally
+    from stream_nb.model.model import Model
+
+    config, files = Config(config_path), EventFiles(options, skip_bad_rows=skip_bad_rows)
+    model = Model(config.model)
+    tally = Tally(model, config.serving.review)
+    if test:
+        learn_files(files, [path], model, config.serving)
+        model.calibrate()
+    for _, parsed in files.parsed(test or path, model, config.serving, labelled=True):
+        if test:
+            tally.test(parsed.batch, parsed.targets)
+        else:
+            tally.test_then_train(parsed.batch, parsed.targets, step)
+    files.finish("there are no figures")
+
+    summary = figures(tally)
+    how = (
+        f"scored by a model of {plural(model.labels_learned, 'label')}"
+        if test
+        else "each scored before it was learned"
+    )
+    method = (
+        f"{plural(summary['events'], 'event')} of {plural(summary['classes'], 'class')}, {how}."
+    )
+    if unknown := summary["events_of_unknown_classes"]:
+        method += f" {unknown:,} of a class not yet learned: wrong answers, with no log loss."
+    if not test and tally.looks_sorted():
+        complain(
+            "warning: the file seems to be sorted by label, which a stream never is: shuffle it, or use --test"
+        )
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        say(method)
+        say()
+        table(["", "published", "uncalibrated"], headline(summary))
+        say()
+        rows = [
+            [
+                f"{row['threshold']:g}",
+                f"{row['coverage']:.1%}",
+                "n/a" if row["error"] is None else f"{row['error']:.2%}",
+            ]
+            for row in summary["thresholds"]
+        ]
+        table(["Threshold", "coverage", "error"], rows)
+    if report:
+        from stream_nb.evaluation.report import render
+
+        Path(report).write_text(
+            render(tally, summary, Path(files.name).name, method), "utf-8", "replace"
+        )
+        complain(f"Wrote {report}.")

@@ -1,0 +1,94 @@
+"""Read files of events for a command, with progress shown and every bad row reported."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from stream_nb.cli.terminal import complain, plural, progress
+from stream_nb.errors import InvalidFile
+from stream_nb.events.parser import Parsed, Parser
+from stream_nb.events.paths import Event
+from stream_nb.events.settings import Serving
+from stream_nb.files.columns import Wanted, wanted_for_model
+from stream_nb.files.reading import Block, read_blocks
+from stream_nb.files.source import FileOptions, Source
+from stream_nb.model.model import Model
+from stream_nb.model.settings import Limits
+
+_MOST_LISTED = 100
+
+
+class Line(msgspec.Struct, gc=False):
+    """A prediction's `source`, for an event from a file."""
+
+    file: str
+    line: int
+
+
+class EventFiles:
+    def __init__(self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True) -> None:
+        self._options, self._skip, self._bar = options, skip_bad_rows, bar
+        self.good = self.bad = 0
+        self.name = ""
+
+    def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
+        with (
+            Source(path, self._options.encoding) as source,
+            progress(source.name, wanted=self._bar) as advance,
+        ):
+            self.name = source.name
+            for block in read_blocks(source, wanted, self._options.columns, limits):
+                yield block
+                advance(source.fraction_read)
+
+    def parsed(
+        self, path: str, model: Model, serving: Serving, *, labelled: bool
+    ) -> Iterator[tuple[Block, Parsed]]:
+        parser = Parser(model, serving.events, labelled=labelled)
+        wanted = wanted_for_model(model.settings, serving, labelled=labelled)
+        for block in self.blocks(path, wanted, model.settings.limits):
+            parsed = parser.parse(block.events)
+            self.good += len(parsed.rows)
+            for row, fault in parsed.faults:
+                self.report(block.lines[row], fault)
+            yield block, parsed
+
+    def report(self, line: int, fault: Exception) -> None:
+        """Rows that are skipped are all listed. If they stop the command, the first ones will do."""
+        self.bad += 1
+        if self._skip or self.bad <= _MOST_LISTED:
+            complain(f"{self.name}, line {line}: {fault}")
+
+    def finish(self, consequence: str) -> None:
+        """Raises `InvalidFile` if no row was good, or if one was bad and that was not allowed."""
+        if not self.good:
+            found = (
+                f"no usable events, only {plural(self.bad, 'bad row')}" if self.bad else "no events"
+            )
+            raise InvalidFile(f"{self.name} has {found}")
+        if self.bad and not self._skip:
+            raise InvalidFile(
+                f"{plural(self.bad, 'bad row')}, so {consequence}: fix them, or pass --skip-bad-rows"
+            )
+        if self.bad:
+            complain(f"Left out {plural(self.bad, 'bad row')}.")
+
+
+def learn_files(files: EventFiles, paths: Sequence[str], model: Model, serving: Serving) -> None:
+    for path in paths:
+        for _, parsed in files.parsed(path, model, serving, labelled=True):
+            model.learn(parsed.batch, parsed.targets)
+
+
+def sample_events(path: str, options: FileOptions, most: int) -> list[Event]:
+    """The first events of a file, with no config to say what its columns are."""
+    files, events = EventFiles(options, skip_bad_rows=True), list[Event]()
+    for block in files.blocks(path, [], Limits()):
+        for line, event in zip(block.lines, block.events, strict=True):
+            if isinstance(event, dict):
+                events.append(event)
+            else:
+                files.report(line, event)
+        if len(events) >= most:
+            break
+    return events[:most]

@@ -1,0 +1,189 @@
+"""Commands that talk to a broker."""
+
+import os
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from stream_nb.cli import options as shared
+from stream_nb.cli.logs import configure_logs
+from stream_nb.cli.models import report_written
+from stream_nb.cli.terminal import complain, plural, printable, progress, say
+
+if TYPE_CHECKING:
+    from stream_nb.files.source import FileOptions
+
+_MOST_FAULTS_LISTED = 100
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+def _on_stop_signal(action: Any) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: action())
+
+
+@click.command()
+@click.option(
+    "--data", metavar="FILE", help="Labelled events of your own, instead of synthetic tickets."
+)
+@shared.file_options
+def demo(data: str | None, options: "FileOptions") -> None:
+    """Show the whole job on a private local broker."""
+    from stream_nb.cli.event_files import sample_events
+    from stream_nb.demo.show import MOST_EVENTS, show
+    from stream_nb.demo.tickets import synthetic_tickets
+
+    configure_logs()
+    _on_stop_signal(lambda: sys.exit(1))
+    show(sample_events(data, options, MOST_EVENTS) if data else synthetic_tickets(), data, say)
+
+
+@click.command()
+@shared.config
+@shared.start_options
+def check(
+    config_path: str, seed: str | None, at: Literal["beginning", "end"] | None, accept_gap: bool
+) -> None:
+    """Check the broker, topics, snapshots and recent events. Changes nothing."""
+    from stream_nb.config import Config
+    from stream_nb.worker.checkup import Checkup
+    from stream_nb.worker.resuming import Start
+
+    configure_logs()
+    failed = False
+    for level, subject, message in Checkup(
+        Config(config_path).worker(), Start(seed, at, accept_gap)
+    ).findings():
+        click.echo(
+            f"{click.style(f'{level:4}', fg=_COLOURS[level])}  {subject:9}  {printable(message)}"
+        )
+        failed |= level == "fail"
+    sys.exit(failed)
+
+
+@click.command()
+@shared.config
+@shared.start_options
+@shared.create_topics
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+@click.option("--verbose", is_flag=True, help="Include the Kafka client's own log.")
+def run(
+    config_path: str, create_topics: bool, log_format: str, verbose: bool, **start: Any
+) -> None:
+    """Learn the labels topic and answer the queries topic, until SIGTERM or Ctrl-C."""
+    import logging
+
+    stop, log = threading.Event(), logging.getLogger("stream_nb")
+
+    def give_up_starting() -> None:  # Nothing has been read yet, so nothing needs saving.
+        os._exit(0)
+
+    _on_stop_signal(give_up_starting)
+    configure_logs(log_format, verbose=verbose)
+
+    from stream_nb.config import Config
+    from stream_nb.errors import StreamNBError
+    from stream_nb.worker.resuming import Start
+    from stream_nb.worker.worker import Worker
+
+    status = 0
+    try:
+        worker = Worker(Config(config_path).worker(), stop, Start(**start), create=create_topics)
+        _on_stop_signal(stop.set)
+        worker.run()
+    except StreamNBError as error:
+        log.error("%s", error)
+        status = 1
+    except Exception:
+        log.exception("the worker failed")
+        status = 1
+    logging.shutdown()
+    os._exit(status)  # A thread may still be waiting for a broker that has gone.
+
+
+@click.command()
+@shared.config
+@click.argument("role", type=click.Choice(["labels", "queries", "feedback"]))
+@click.argument("path", metavar="FILE")
+@shared.create_topics
+@shared.skip_bad_rows
+@shared.file_options
+def send(
+    config_path: str,
+    role: str,
+    path: str,
+    create_topics: bool,
+    skip_bad_rows: bool,
+    options: "FileOptions",
+) -> None:
+    """Publish a file's events, keyed by id. A file is checked whole before any of it is sent."""
+    from stream_nb.cli.sending import send_file
+    from stream_nb.config import Config
+
+    configure_logs()
+    settings = Config(config_path).worker()
+    sent = send_file(
+        settings, role, path, options, skip_bad_rows=skip_bad_rows, create=create_topics
+    )
+    say(f"Sent {plural(sent, 'event')} to {getattr(settings.topics, role)}.")
+
+
+@click.command()
+@shared.config
+@shared.out
+@click.option(
+    "--partitions", metavar="P,...", callback=shared.parse_partitions, help="Only these partitions."
+)
+@click.option(
+    "--from-offset",
+    metavar="N|P:N,...|earliest",
+    callback=shared.parse_offsets,
+    help="The first offset.",
+)
+@click.option(
+    "--to-offset",
+    metavar="N|P:N,...",
+    callback=shared.parse_offsets,
+    help="The offset to stop before.",
+)
+@click.option(
+    "--since",
+    metavar="TIME",
+    callback=shared.parse_time,
+    help="Start at this ISO time (UTC if no zone).",
+)
+@click.option("--until", metavar="TIME", callback=shared.parse_time, help="Stop before this time.")
+def replay(config_path: str, out: str, **chosen: Any) -> None:
+    """Retrain from the labels topic, to its present end. If interrupted, run it again to carry on."""
+    from stream_nb.config import Config
+    from stream_nb.worker.replay import Replay, Request
+
+    for offset, time in (("from_offset", "since"), ("to_offset", "until")):
+        if chosen[offset] is not None and chosen[time] is not None:
+            raise click.UsageError(f"give --{offset.replace('_', '-')} or --{time}, not both")
+    configure_logs()
+    settings, stop, faults = Config(config_path).worker(), threading.Event(), 0
+    job = Replay(settings, Request(**chosen), out)
+    _on_stop_signal(stop.set)
+    total = job.remaining
+    complain(
+        f"{'Carrying on with' if job.resumed else 'Replaying'} {plural(total, 'offset')} of {settings.topics.labels}."
+    )
+
+    def on_fault(where: str, fault: Exception) -> None:
+        nonlocal faults
+        faults += 1
+        if faults <= _MOST_FAULTS_LISTED:
+            complain(f"{where}: {fault}")
+
+    with progress(settings.topics.labels) as advance:
+        snapshot = job.run(stop, lambda: advance(1 - job.remaining / total), on_fault)
+    if snapshot.coverage and (rejected := snapshot.coverage.rejected):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(rejected.items()))
+        complain(f"Left out {plural(sum(rejected.values()), 'bad label')}: {reasons}.")
+    report_written(snapshot, job.out)

@@ -1,0 +1,210 @@
+"""Commands that make, use and describe snapshots, with no broker."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stream_nb.cli import options as shared
+from stream_nb.cli.terminal import complain, plural, say, table
+
+if TYPE_CHECKING:
+    from stream_nb.files.source import FileOptions
+    from stream_nb.snapshots.format import Snapshot
+
+_MOST_CLASSES_SHOWN = 20
+_BROKER_TABLES = """\
+[kafka]
+bootstrap_servers = "${KAFKA_BOOTSTRAP_SERVERS:-127.0.0.1:9092}"
+group = "NAME"
+
+[topics]
+labels = "NAME.labels"
+queries = "NAME.queries"
+predictions = "NAME.predictions"
+dead_letters = "NAME.dead-letters"
+# feedback = "NAME.feedback"  # labels that carry only an id
+
+[snapshots]
+location = "state"  # a folder, or a URL such as s3://bucket/NAME
+"""
+
+
+@click.command()
+@click.argument("sample")
+@click.option("--label", metavar="PATH", help="Where the label is, if that is not obvious.")
+@shared.file_options
+def init(sample: str, label: str | None, options: "FileOptions") -> None:
+    """Print a config inferred from a file of labelled events."""
+    import re
+    from pathlib import Path
+
+    from stream_nb.cli.event_files import sample_events
+    from stream_nb.files.inference import SAMPLE_EVENTS, infer_config
+
+    tables = infer_config(sample_events(sample, options, SAMPLE_EVENTS), sample, label)
+    name = re.sub(r"[^a-z0-9_]+", "-", Path(sample).name.partition(".")[0].lower()).strip("-")[:100]
+    config = _BROKER_TABLES.replace("NAME", name or "events") + "\n" + tables
+    sys.stdout.buffer.write(config.encode(errors="replace"))
+
+
+@click.command()
+@shared.config
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+@shared.out
+@shared.skip_bad_rows
+@shared.file_options
+def train(
+    config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: bool, options: "FileOptions"
+) -> None:
+    """Learn files of labelled events: JSON Lines, CSV, TSV or Parquet, gzipped or not (- for stdin)."""
+    from stream_nb.cli.event_files import EventFiles, learn_files
+    from stream_nb.config import Config
+    from stream_nb.errors import InvalidSetting
+    from stream_nb.model.model import Model
+    from stream_nb.snapshots.format import Snapshot
+    from stream_nb.snapshots.location import snapshot_target, write_snapshot
+
+    config = Config(config_path)
+    storage = config.storage_options() if "://" in out else {}
+    target = snapshot_target(out, storage)
+    model, files = Model(config.model), EventFiles(options, skip_bad_rows=skip_bad_rows)
+    learn_files(files, paths, model, config.serving)
+    files.finish("nothing was written")
+    if isinstance(priors := config.model.priors, dict) and (
+        unmet := priors.keys() - model.classes.numbers
+    ):
+        complain(
+            f"warning: no event has the label {min(unmet)!r}, to which model.priors gives a share"
+        )
+    for field in model.fields:
+        if not field.size:
+            raise InvalidSetting(
+                f"no event has a value for the field {field.name}: check its path in {config_path}"
+            )
+    write_snapshot(snapshot := Snapshot(model, config.serving), target, storage)
+    report_written(snapshot, target)
+
+
+def report_written(snapshot: "Snapshot", target: str) -> None:
+    from stream_nb.snapshots.storage import shown
+
+    model = snapshot.model
+    classes, state = (
+        len(model.scorer().bias),
+        "calibrated" if model.calibrator else "not calibrated",
+    )
+    say(
+        f"Wrote {shown(target)}: {plural(model.labels_learned, 'label')}, {plural(classes, 'class')}, {state}."
+    )
+
+
+@click.command()
+@click.argument("snapshot_url", metavar="SNAPSHOT")
+@click.argument("path", metavar="FILE")
+@click.option("--top", metavar="N|all", callback=shared.parse_top, help="How many classes to list.")
+@click.option(
+    "--explain", type=click.IntRange(0, 100), metavar="N", help="Add the N strongest terms."
+)
+@shared.skip_bad_rows
+@shared.file_options
+def predict(
+    snapshot_url: str, path: str, skip_bad_rows: bool, options: "FileOptions", **output: Any
+) -> None:
+    """Print a prediction for each event of a file, as JSON Lines."""
+    import gc
+    from itertools import repeat
+
+    import msgspec
+
+    from stream_nb.cli.event_files import EventFiles, Line
+    from stream_nb.events.predictions import answer, predictions
+    from stream_nb.snapshots.location import read_snapshot
+
+    snapshot = read_snapshot(snapshot_url).open()
+    model, replace = snapshot.model, msgspec.structs.replace
+    given = {name: value for name, value in output.items() if value is not None}
+    serving = replace(snapshot.serving, output=replace(snapshot.serving.output, **given))
+    files = EventFiles(options, skip_bad_rows=skip_bad_rows, bar=not sys.stdout.isatty())
+    encode_lines = msgspec.json.Encoder().encode_lines
+    gc.freeze()
+    for block, parsed in files.parsed(path, model, serving, labelled=False):
+        sources = map(Line, repeat(files.name), map(block.lines.__getitem__, parsed.rows))
+        answers = answer(model, serving, parsed.events, parsed.batch)
+        sys.stdout.buffer.write(encode_lines(predictions(answers, serving, parsed.events, sources)))
+        sys.stdout.buffer.flush()
+    files.finish("some events have no prediction")
+
+
+@click.command("compile")
+def compile_kernels() -> None:
+    """Compile and cache every kernel now, so that no first run waits."""
+    from stream_nb.worker.warm_up import warm_up_everything
+
+    warm_up_everything()
+
+
+@click.command()
+@click.argument("urls", metavar="SNAPSHOT...", nargs=-1, required=True)
+@shared.out
+def merge(urls: tuple[str, ...], out: str) -> None:
+    """Add models up. Replays must not overlap."""
+    from stream_nb.snapshots import compatibility
+    from stream_nb.snapshots.location import read_snapshot, snapshot_target, write_snapshot
+    from stream_nb.snapshots.storage import shown
+
+    target = snapshot_target(out)
+    merged = compatibility.merge((shown(url), read_snapshot(url)) for url in urls)
+    write_snapshot(merged, target)
+    report_written(merged, target)
+    if merged.coverage and (gaps := merged.coverage.gaps()):
+        complain(
+            f"It lacks {' and '.join(gaps)}. A worker will refuse it until that is merged in too."
+        )
+
+
+@click.command()
+@click.argument("snapshot_url", metavar="SNAPSHOT")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def inspect(snapshot_url: str, as_json: bool) -> None:
+    """Describe a snapshot file, or the newest snapshot of a location."""
+    import msgspec
+
+    from stream_nb.snapshots.location import read_snapshot
+    from stream_nb.snapshots.summary import summarise
+
+    facts = summarise(read_snapshot(snapshot_url))
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(facts)))
+        return
+    offsets = ", ".join(
+        f"{partition}:{offset}" for partition, offset in (facts["offsets"] or {}).items()
+    )
+    say(f"digest          {facts['digest']}")
+    say(
+        f"labels_learned  {facts['labels_learned']:,}"
+        + " (counts were imported)" * facts["imported"]
+    )
+    say(f"calibrated      {'yes' if facts['calibrated'] else 'no'}")
+    say(
+        f"offsets         {facts['topic']} {offsets}"
+        if facts["topic"]
+        else "offsets         none: not read from a topic"
+    )
+    for name, field in facts["settings"]["fields"].items():
+        given = (
+            f"{key}={value}"
+            for key, value in field.items()
+            if key not in ("kind", "path") and value not in (None, "")
+        )
+        say(f"field           {name}: {field['kind']}, {', '.join(given)}")
+    for gap in facts["gaps"]:
+        say(f"lacks           {gap}")
+    classes = sorted(facts["classes"].items(), key=lambda pair: -pair[1])
+    say()
+    table(
+        ["classes", "labels"],
+        [[label, f"{count:,}"] for label, count in classes[:_MOST_CLASSES_SHOWN]],
+    )
+    if len(classes) > _MOST_CLASSES_SHOWN:
+        say(f"and {len(classes) - _MOST_CLASSES_SHOWN:,} more, which --json lists")

@@ -1,0 +1,1 @@
+"""The demo, and the local broker and worker processes that it runs."""

@@ -1,0 +1,1 @@
+"""How well a config does on a file, as figures and as a page."""

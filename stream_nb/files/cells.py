@@ -1,0 +1,65 @@
+"""Cells of a delimited file as the values that their columns hold."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from stream_nb.errors import InvalidEvent, brief
+from stream_nb.files.columns import Kind
+
+_NOT_A_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"}
+_FLAGS = {"true": 1.0, "false": 0.0}
+# "1,234" could be a thousand and more, or one and a bit. Any other digits round a comma cannot.
+_DECIMAL_COMMA = re.compile(
+    r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?"
+)
+_CODE = re.compile(r"0[0-9].*|.*_.*|[a-zA-Z]+")
+
+
+def uses_decimal_comma(cells: Iterable[str]) -> bool:
+    return any(_DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells if "," in cell)
+
+
+class CellReader:
+    def __init__(self, decimal_comma: bool) -> None:
+        self._decimal_comma = decimal_comma
+        self._readers: dict[Kind, Callable[[str], Any]] = {
+            "word": lambda cell: cell.strip() or None,
+            "category": self._category,
+            "number": self._number,
+            "maybe": self._maybe_number,
+        }
+
+    def column(self, cells: Sequence[str], kind: Kind) -> Sequence[Any]:
+        """A cell that is not of its kind becomes an `InvalidEvent`. Equal cells are read once."""
+        if kind == "text":
+            return cells
+        values = {cell: self._readers[kind](cell) for cell in set(cells)}
+        return list(map(values.__getitem__, cells))
+
+    def _number(self, cell: str) -> float | InvalidEvent | None:
+        text = cell.strip().replace("\N{MINUS SIGN}", "-")
+        if self._decimal_comma and "." in text:
+            return InvalidEvent(
+                f"{brief(cell)} has a point, in a file that writes decimals with a comma"
+            )
+        if text.lower() in _NOT_A_NUMBER:
+            return None
+        try:
+            return float(text.replace(",", ".") if self._decimal_comma else text)
+        except ValueError:
+            advice = "write it with no thousands separator, unit or symbol"
+            return _FLAGS.get(
+                text.lower(), InvalidEvent(f"{brief(cell)} is not a plain number: {advice}")
+            )
+
+    def _maybe_number(self, cell: str) -> Any:
+        text = cell.strip()
+        number = self._number(text)
+        is_text = isinstance(number, InvalidEvent) or (number is not None and _CODE.fullmatch(text))
+        return text if is_text else number
+
+    def _category(self, cell: str) -> str | None:
+        """Spreadsheets and pandas respell booleans, which would make them other categories."""
+        text = cell.strip()
+        return text.lower() if text.lower() in _FLAGS else text or None

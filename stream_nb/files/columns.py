@@ -1,0 +1,115 @@
+"""Match a table's columns to the paths that a config names, and build events from them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from stream_nb.errors import InvalidFile, brief
+from stream_nb.events.paths import Event, place
+from stream_nb.events.settings import Serving
+from stream_nb.model.settings import Categorical, ModelSettings, TextSettings
+
+# How a cell of text is read. "word" is trimmed, and "maybe" is a number if it looks like one.
+Kind = Literal["text", "word", "category", "number", "maybe"]
+
+
+class Wanted(NamedTuple):
+    path: str
+    kind: Kind
+    required: bool = False
+    field: str | None = None
+
+
+class Placed(NamedTuple):
+    column: int
+    path: str
+    kind: Kind
+
+
+def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) -> list[Wanted]:
+    events = serving.events
+    wanted = [Wanted(events.id, "word"), Wanted(events.explain, "maybe")]
+    wanted += (
+        [Wanted(events.label, "word", True), Wanted(events.weight, "number")] if labelled else []
+    )
+    for name, field in model.fields.items():
+        kind: Kind = (
+            "text"
+            if isinstance(field, TextSettings)
+            else "category"
+            if isinstance(field, Categorical)
+            else "number"
+        )
+        wanted += [Wanted(path, kind, labelled and bool(path), name) for path in model.paths(name)]
+    return wanted
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def _columns_for(header: Sequence[str], wanted: Wanted, alone: bool) -> list[tuple[int, str]]:
+    """The columns that a path reads, each with its path in the event. Exact names win."""
+    path = wanted.path
+    names = [path, path.rpartition(".")[2], *([wanted.field] if wanted.field and alone else [])]
+    for name in names:
+        for fold in (str, _plain):
+            if found := [
+                (at, path) for at, column in enumerate(header) if fold(column) == fold(name)
+            ]:
+                return found
+        prefix = f"{name}.".casefold()
+        inside = [
+            (at, column[len(prefix) :])
+            for at, column in enumerate(header)
+            if column.casefold().startswith(prefix)
+        ]
+        if inside and wanted.field:
+            return [(at, f"{path}.{rest}") for at, rest in inside]
+    return [(at, column) for at, column in enumerate(header) if path.startswith(f"{column}.")]
+
+
+def matches(header: Sequence[str], wanted: Sequence[Wanted]) -> int:
+    """How many of the wanted paths this row would provide as a header."""
+    return sum(bool(_columns_for(header, want, True)) for want in wanted if want.path)
+
+
+def place_columns(header: Sequence[str], wanted: Sequence[Wanted], file: str) -> list[Placed]:
+    """Other named columns are kept under their own names. Raises `InvalidFile`."""
+    placed: dict[str, Placed] = {}
+    absent, fields = [], [want.field for want in wanted]
+    for want in (want for want in wanted if want.path):
+        found = _columns_for(header, want, fields.count(want.field) == 1)
+        if len({path for _, path in found}) < len(found):
+            raise InvalidFile(
+                f"{file} has more than one column for {want.path}: rename all but one"
+            )
+        placed |= {path: Placed(at, path, want.kind) for at, path in found}
+        absent += [] if found else [want]
+    needed = [want.path for want in absent if want.required]
+    if not needed and all(want in absent for want in wanted if want.field):
+        needed = [want.path for want in absent if want.field]
+    if needed:
+        raise InvalidFile(
+            f"{file} has no column {', '.join(needed)}, only {brief(list(filter(None, header)))}: change the "
+            "paths in the config or, if the file has no header, name its columns as in --columns label,text"
+        )
+    others: Kind = "maybe" if not wanted or any(not want.path for want in wanted) else "text"
+    taken = {column.column for column in placed.values()}
+    for at, name in enumerate(header):
+        if name and at not in taken:
+            placed.setdefault(name, Placed(at, name, others))
+    return list(placed.values())
+
+
+def build_events(columns: dict[str, Sequence[Any]]) -> list[Event]:
+    """An event for each row of columns that are named by path."""
+    tree: Event = {}
+    for path, column in columns.items():
+        place(tree, path, column)
+    return _rows(tree)
+
+
+def _rows(tree: Event) -> list[Event]:
+    columns = [_rows(inner) if isinstance(inner, dict) else inner for inner in tree.values()]
+    return [dict(zip(tree, row)) for row in zip(*columns, strict=True)]  # noqa: B905 - a keyword is slow here
