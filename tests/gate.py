@@ -1,0 +1,107 @@
+"""A loopback proxy in front of a one-node broker, for taking it away and slowing it down."""
+
+import contextlib
+import socket
+import threading
+
+PRODUCE, FETCH, METADATA, OFFSET_COMMIT, FIND_COORDINATOR, END_TXN, DESCRIBE_CLUSTER = (
+    0,
+    1,
+    3,
+    8,
+    10,
+    26,
+    60,
+)
+
+
+class Gate:
+    """`long_polls` holds a repeated fetch until something is written, as noida-db does not."""
+
+    def __init__(self, upstream, *, long_polls=False):
+        host, _, port = upstream.rpartition(":")
+        self._upstream, self._long_polls = (host, int(port)), long_polls
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self._changed = threading.Condition()
+        self._writes, self._connections = 0, set()
+        self.down = False
+        # Requests of these kinds are swallowed, and their connections dropped.
+        self.dropped, self.drops = set(), 0
+        self._held = set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hold(self, *kinds):
+        """Keep requests of these kinds waiting, and let any others go."""
+        with self._changed:
+            self._held = set(kinds)
+            self._changed.notify_all()
+
+    def cut(self):
+        self.down = True
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.cut()
+        self.hold()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+
+    def _serve(self, client):
+        with (
+            contextlib.suppress(OSError),
+            client,
+            socket.create_connection(self._upstream) as broker,
+        ):
+            self._connections.add(client)
+            for end in (client, broker):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with client.makefile("rb") as requests, broker.makefile("rb") as responses:
+                self._relay(client, broker, requests, responses)
+        self._connections.discard(client)
+
+    def _relay(self, client, broker, requests, responses):
+        last_fetch = None
+        while not self.down and (request := _frame(requests)):
+            kind = int.from_bytes(request[4:6], "big")
+            if kind in self.dropped:
+                self.drops += 1
+                return
+            with self._changed:
+                self._changed.wait_for(lambda kind=kind: kind not in self._held)
+                if kind == FETCH and self._long_polls:
+                    asked = sorted(request[12:])  # A client may rotate its partitions.
+                    self._changed.wait_for(
+                        lambda a=asked, was=last_fetch: was != (a, self._writes), 0.3
+                    )
+                    last_fetch = (asked, self._writes)
+            broker.sendall(request)
+            response = _frame(responses)
+            if kind in (METADATA, FIND_COORDINATOR, DESCRIBE_CLUSTER):
+                host = self._upstream[0].encode()
+                ours, theirs = (
+                    host + port.to_bytes(4, "big") for port in (self.port, self._upstream[1])
+                )
+                response = response.replace(theirs, ours)
+            if kind in (PRODUCE, END_TXN):
+                with self._changed:
+                    self._writes += 1
+                    self._changed.notify_all()
+            if not response:
+                return
+            client.sendall(response)
+
+
+def _frame(stream):
+    size = stream.read(4)
+    return size + stream.read(int.from_bytes(size, "big"))

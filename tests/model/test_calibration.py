@@ -1,0 +1,159 @@
+import math
+
+import numpy as np
+import pytest
+
+from stream_nb import Binned, Categorical, Gaussian, Multinomial, NaiveBayes
+from stream_nb.model.measures import outcomes
+from tests.model.examples import FIELDS, learnable, trained
+
+METHODS = ["weights", "sigmoid", "isotonic"]
+
+
+def judged(model, rows, labels):
+    return outcomes(
+        model.predict_proba_many(rows), np.array([model.classes.index(label) for label in labels])
+    )
+
+
+def correlated(rows, seed, classes=2, rate=None):
+    """Eight noisy copies of one signal, which naive Bayes counts eight times."""
+    generator = np.random.default_rng(seed)
+    labels = (
+        generator.integers(classes, size=rows)
+        if rate is None
+        else (generator.random(rows) < rate).astype(int)
+    )
+    signal = generator.normal(1.5 * labels, 1)
+    return signal[:, None] + generator.normal(0, 0.1, (rows, 8)), labels
+
+
+def fitted(values, labels, field=None, **settings):
+    model = NaiveBayes({"x": field or Gaussian()}, **settings)
+    model.learn_many(values, labels)
+    return model
+
+
+@pytest.mark.parametrize("name", sorted(FIELDS.keys() - {"mixed", "binned"}))
+def test_held_out_evidence_is_that_of_a_model_that_never_saw_the_event(name):
+    history = learnable(45)
+    whole = trained(FIELDS[name], history)._model()
+    whole.scorer()
+    for at, (x, label, _) in enumerate(history[:12]):
+        other = trained(FIELDS[name], history[:at] + history[at + 1 :])
+        (field,), (twin,) = whole.fields, other._model().fields
+        items = field.encode(other._one(x).columns[0])
+        bags = field.bags(items).take(np.arange(1))
+        bags.sort_rows(np.arange(1))
+        found = field.evidence_without(bags, np.array([other.classes.index(label)]))
+        expected = twin.evidence(items, tempered=True)
+        totals = [each.values[each.terms >= 0].sum(axis=0) for each in (found, expected)]
+        # A Gaussian field's smoothing is not worked out again.
+        np.testing.assert_allclose(*totals, atol=1e-6)
+        assert found.lengths.tolist() == expected.lengths.tolist()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_overconfidence_is_undone(method, classes):
+    train, test = correlated(8000, 0, classes), correlated(20_000, 1, classes)
+    raw, calibrated = (
+        judged(fitted(*train, Binned(), calibration=name), *test) for name in ("none", method)
+    )
+    assert raw.calibration_error() > 0.1
+    assert calibrated.calibration_error() < 0.02
+    assert calibrated.loss.mean() < 0.6 * raw.loss.mean()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_rare_class_gets_its_true_rate(method):
+    model = fitted(*correlated(400_000, 0, rate=0.001), calibration=method)
+    values, labels = correlated(400_000, 1, rate=0.001)
+    rare = model.predict_proba_many(values)[:, 1]
+    assert rare.mean() == pytest.approx(0.001, rel=0.15)
+    assert rare[rare > 0.005].sum() == pytest.approx(labels[rare > 0.005].sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "none"])
+def test_nine_times_the_prior_odds_gives_nine_times_the_odds(method):
+    values, labels = correlated(500, 0, rate=0.3)
+    even, tilted = (
+        fitted(
+            values, labels, priors={0: 1 - share, 1: share}, calibration=method
+        ).predict_proba_many(values)
+        for share in (0.5, 0.9)
+    )
+    np.testing.assert_allclose(tilted[:, 1] / tilted[:, 0], 9 * even[:, 1] / even[:, 0], rtol=1e-9)
+
+
+def test_copying_a_column_changes_little():
+    generator = np.random.default_rng(0)
+    labels = generator.integers(2, size=12_000)
+    values = generator.normal(labels[:, None] * [1, 0.6, 0.4], 1)
+    plain, copied = (
+        judged(fitted(x[:8000], labels[:8000], Binned()), x[8000:], labels[8000:]).loss.mean()
+        for x in (values, values[:, [0] * 8 + [1, 2]])
+    )
+    assert copied == pytest.approx(plain, rel=0.005)
+
+
+@pytest.mark.parametrize("field", [Multinomial(), Categorical(), Binned()])
+def test_noise_is_not_mistaken_for_knowledge(field):
+    generator = np.random.default_rng(0)
+    values, labels = generator.integers(40, size=(3300, 10)), generator.integers(2, size=3300)
+    if isinstance(field, Multinomial):
+        values = [" ".join(map(str, row)) for row in values]
+    model = fitted(values[:300], labels[:300], field)
+    assert judged(model, values[300:], labels[300:]).loss.mean() < math.log(2) + 0.02
+
+
+def test_it_is_uncalibrated_until_there_is_enough():
+    assert not trained(FIELDS["words"], learnable(29)).calibrated
+    assert not trained(
+        FIELDS["words"], [*learnable(100, classes=1), ({"text": "x"}, "other", 4)]
+    ).calibrated
+    assert trained(FIELDS["words"], learnable(30)).calibrated
+
+
+def test_a_class_or_feature_that_came_after_the_fit_is_scored():
+    model = trained(FIELDS["mixed"], learnable(300))
+    assert model.calibrated
+    x = {"text": "entirely different words here", "numbers": {"new": 3.0}}
+    model.learn_one(x, "late", 10)
+    assert model.predict_one(x) == "late"
+
+
+@pytest.mark.parametrize("method", ["weights", "sigmoid", "none"])
+@pytest.mark.parametrize("fields", FIELDS.values(), ids=FIELDS)
+def test_explanations_add_up_to_the_published_log_odds(fields, method):
+    model, rows = (
+        trained(fields, learnable(200), calibration=method),
+        [x for x, _, _ in learnable(30, seed=1)],
+    )
+    for x, brief, full in zip(
+        rows, model.explain_many(rows, 2), model.explain_many(rows, 1000), strict=True
+    ):
+        probabilities = model.predict_proba_one(x)
+        winner, rival = sorted(probabilities, key=lambda label: -probabilities[label])[:2]
+        total = (
+            brief["prior"] + sum(term["log_odds"] for term in brief["terms"]) + brief["remainder"]
+        )
+        assert total == pytest.approx(
+            math.log(probabilities[winner] / probabilities[rival]), abs=1e-9
+        )
+        assert (brief["versus"], brief["terms"]) == (rival, full["terms"][:2])
+        # Only the absence term of an uncalibrated Bernoulli field belongs to no n-gram.
+        absence = method == "none" and any(field.kind == "bernoulli" for field in fields.values())
+        assert absence or abs(full["remainder"]) < 1e-9
+
+
+def test_an_explanation_names_the_telling_words_and_features():
+    model = NaiveBayes({"text": Multinomial(n=1, once=False), "x": Categorical()})
+    model.learn_many(
+        {"text": ["the Café", "the tax"], "x": [{"via": "app"}, {"via": "web"}]}, ["food", "money"]
+    )
+    terms = model.explain_one({"text": "the café café unknown", "x": {"via": "app"}})["terms"]
+    assert terms == [
+        {"field": "text", "ngram": "café", "log_odds": pytest.approx(2 * math.log(11))},
+        {"field": "x", "feature": "via", "value": "app", "log_odds": pytest.approx(math.log(2))},
+    ]
