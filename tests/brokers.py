@@ -36,7 +36,7 @@ def broker(tmp_path_factory):
     else:
         with (
             LocalBroker(tmp_path_factory.mktemp("broker")) as local,
-            contextlib.closing(Gate(local.address, long_polls=True)) as gate,
+            contextlib.closing(Gate(local.address, for_noida=True)) as gate,
         ):
             yield gate.address
 

@@ -1,26 +1,25 @@
 """A loopback proxy in front of a one-node broker, for taking it away and slowing it down."""
 
 import contextlib
+import secrets
 import socket
 import threading
 
-PRODUCE, FETCH, METADATA, OFFSET_COMMIT, FIND_COORDINATOR, END_TXN, DESCRIBE_CLUSTER = (
-    0,
-    1,
-    3,
-    8,
-    10,
-    26,
-    60,
-)
+PRODUCE, FETCH, METADATA, OFFSET_COMMIT, FIND_COORDINATOR = 0, 1, 3, 8, 10
+INIT_PRODUCER, END_TXN, DESCRIBE_CLUSTER = 22, 26, 60
+TRANSACTIONAL = {PRODUCE, INIT_PRODUCER, 24, 25, END_TXN, 28}
 
 
 class Gate:
-    """`long_polls` holds a repeated fetch until something is written, as noida-db does not."""
+    """With `for_noida` it makes up for two ways in which noida-db 0.2 is not Kafka.
 
-    def __init__(self, upstream, *, long_polls=False):
+    It answers an empty fetch at once, so a repeated fetch is held until something is written. And
+    after an abort it hides what that producer id commits later, so each new producer gets a new one.
+    """
+
+    def __init__(self, upstream, *, for_noida=False):
         host, _, port = upstream.rpartition(":")
-        self._upstream, self._long_polls = (host, int(port)), long_polls
+        self._upstream, self._for_noida = (host, int(port)), for_noida
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
@@ -29,7 +28,7 @@ class Gate:
         self.down = False
         # Requests of these kinds are swallowed, and their connections dropped.
         self.dropped, self.drops = set(), 0
-        self._held = set()
+        self._held, self._aliases = set(), {}
         threading.Thread(target=self._accept, daemon=True).start()
 
     def hold(self, *kinds):
@@ -79,12 +78,14 @@ class Gate:
                 return
             with self._changed:
                 self._changed.wait_for(lambda kind=kind: kind not in self._held)
-                if kind == FETCH and self._long_polls:
+                if kind == FETCH and self._for_noida:
                     asked = sorted(request[12:])  # A client may rotate its partitions.
                     self._changed.wait_for(
                         lambda a=asked, was=last_fetch: was != (a, self._writes), 0.3
                     )
                     last_fetch = (asked, self._writes)
+            if self._for_noida and kind in TRANSACTIONAL:
+                request = self._aliased(request, kind, broker, responses)
             broker.sendall(request)
             response = _frame(responses)
             if kind in (METADATA, FIND_COORDINATOR, DESCRIBE_CLUSTER):
@@ -93,13 +94,35 @@ class Gate:
                     host + port.to_bytes(4, "big") for port in (self.port, self._upstream[1])
                 )
                 response = response.replace(theirs, ours)
-            if kind in (PRODUCE, END_TXN):
+            if kind in (PRODUCE, END_TXN, INIT_PRODUCER):
                 with self._changed:
                     self._writes += 1
                     self._changed.notify_all()
             if not response:
                 return
             client.sendall(response)
+
+    def _aliased(self, request, kind, broker, responses):
+        """The request, with its transactional id respelled at the same length."""
+        version, at = (
+            int.from_bytes(request[6:8], "big"),
+            14 + int.from_bytes(request[12:14], "big"),
+        )
+        flexible = version >= {PRODUCE: 9, INIT_PRODUCER: 2}.get(kind, 3)
+        size = (
+            request[at + 1] - 1
+            if flexible
+            else int.from_bytes(request[at : at + 2], "big", signed=True)
+        )
+        if size <= 0:
+            return request
+        before, name, after = request[: at + 2], request[at + 2 :][:size], request[at + 2 + size :]
+        if kind == INIT_PRODUCER:
+            if name in self._aliases:  # Abort what the last one left open.
+                broker.sendall(before + self._aliases[name] + after)
+                _frame(responses)
+            self._aliases[name] = secrets.token_hex(size).encode()[:size]
+        return before + self._aliases[name] + after
 
 
 def _frame(stream):

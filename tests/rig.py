@@ -124,7 +124,6 @@ class Rig:
         self.cluster.create(
             self.topic(role), partitions, {k.replace("_", "."): v for k, v in configuration.items()}
         )
-        wait_for(lambda: self.cluster.describe([self.topic(role)]), "the topic")
 
     def admin(self):
         return kafka.KafkaAdminClient(bootstrap_servers=self.address)

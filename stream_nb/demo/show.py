@@ -35,7 +35,7 @@ labels = "demo.labels"
 queries = "demo.queries"
 predictions = "demo.predictions"
 dead_letters = "demo.dead-letters"
-feedback = "demo.feedback"
+# feedback = "demo.feedback"
 [feedback]
 partitions = 1
 [snapshots]
@@ -70,7 +70,7 @@ def show(events: list[Event], source: str | None, say: Say) -> None:
 
 class _Demo:
     def __init__(self, stack: contextlib.ExitStack, config: Path, say: Say) -> None:
-        self._stack, self._folder, self._say = stack, config.parent, say
+        self._stack, self._config, self._say = stack, config, say
         self._worker = stack.enter_context(WorkerProcess(config, "--create-topics"))
         self._settings = settings = Config(config).worker()
         self._paths, self._fields = settings.serving.events, field_paths(settings.model)
@@ -140,6 +140,11 @@ class _Demo:
         self._say(
             f"   Its last snapshot holds {self._snapshot()['labels_learned']:,} of {self._sent:,} labels."
         )
+        # Feedback is turned on only now: noida-db mishandles a transaction that a kill cuts short.
+        self._config.write_text(
+            self._config.read_text("utf-8").replace("# feedback", "feedback", 1), "utf-8"
+        )
+        self._settings = Config(self._config).worker()
         self._worker.start()
         self._worker.wait_until_ready()
         self._say("   Restarted, it has read on from that snapshot's offsets.")
@@ -188,7 +193,9 @@ class _Demo:
         self._say(title)
 
     def _snapshot(self) -> dict[str, Any]:
-        return summarise(read_snapshot(str(self._folder / self._settings.snapshots.location)))
+        return summarise(
+            read_snapshot(str(self._config.parent / self._settings.snapshots.location))
+        )
 
     def _label(self, event: Event) -> str:
         return label_text(value_at(event, self._paths.label))

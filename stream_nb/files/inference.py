@@ -29,7 +29,8 @@ def infer_config(events: Sequence[Event], name: str, label: str | None = None) -
     columns: dict[str, Column] = defaultdict(list)
     for event in events:
         for path, value in _leaves(event, ""):
-            columns[path].append(value)
+            columns[path] += [] if value is None or value != value else [value]  # NaN is missing.
+    columns = {path: values for path, values in columns.items() if values}
     if not columns:
         raise InvalidFile(f"{name} has no events")
     everything = list(columns)
@@ -61,7 +62,7 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _leaves(inner, f"{path}.{key}" if path else str(key))
-    elif path and value is not None and value == value:  # noqa: PLR0124 - NaN is missing
+    elif path:
         yield path, value
 
 

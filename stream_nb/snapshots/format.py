@@ -20,7 +20,9 @@ from stream_nb.model.settings import ModelSettings
 from stream_nb.snapshots.coverage import Coverage
 
 VERSION = 1
-MAGIC = b"\x84\xa6format\xa9stream_nb"
+# Every version is a small map that starts with this entry, and has a `version`.
+_MARK = msgpack.packb("format") + msgpack.packb("stream_nb")
+HEAD_BYTES = 1 + len(_MARK)
 
 
 class Unfinished(msgspec.Struct):
@@ -98,23 +100,27 @@ def _pack_in_pieces(value: Any, write: Callable[[Any], object]) -> None:
         write(packer.pack(value))
 
 
+def is_snapshot(head: bytes) -> bool:
+    return head[1:HEAD_BYTES] == _MARK
+
+
 def decode(raw: bytes, name: str) -> Stored:
     """Raises `CorruptSnapshot`, or `SnapshotError` for a newer format."""
-    if not raw.startswith(MAGIC):
-        raise CorruptSnapshot(f"{name} is not a stream_nb snapshot")
     try:
-        envelope = msgpack.unpackb(raw)
-        version, checksum, payload = envelope["version"], envelope["sha256"], envelope["payload"]
-        if version > VERSION:
+        envelope = msgpack.unpackb(raw) if is_snapshot(raw) else {}
+        if (version := envelope["version"]) > VERSION:
             raise SnapshotError(
                 f"{name} is in snapshot format {version}, and this stream_nb reads up to "
                 f"{VERSION}: upgrade stream_nb"
             )
-        whole = version == VERSION and hashlib.sha256(payload).digest() == checksum
+        payload = envelope["payload"]
+        whole = version == VERSION and hashlib.sha256(payload).digest() == envelope["sha256"]
     except (ValueError, TypeError, KeyError, msgpack.UnpackException):
         whole = False
     if not whole:
-        raise CorruptSnapshot(f"{name} is truncated or corrupt")
+        raise CorruptSnapshot(
+            f"{name} is {'truncated or corrupt' if is_snapshot(raw) else 'not a stream_nb snapshot'}"
+        )
     packed = zstandard.ZstdDecompressor().decompressobj().decompress(payload)
     content = msgpack.unpackb(packed, strict_map_key=False)
     return Stored(

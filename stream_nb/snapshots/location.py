@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stream_nb.errors import CorruptSnapshot, SnapshotError
-from stream_nb.snapshots.format import MAGIC, Snapshot, Stored, decode, encode
+from stream_nb.snapshots.format import HEAD_BYTES, Snapshot, Stored, decode, encode, is_snapshot
 from stream_nb.snapshots.storage import Storage, shown
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Location:
         placed = [
             name
             for name in names
-            if name.endswith(".snb") or self._storage.read(self._at(name), len(MAGIC)) == MAGIC
+            if name.endswith(".snb") or is_snapshot(self._storage.read(self._at(name), HEAD_BYTES))
         ]
         if len(placed) > 1:
             raise SnapshotError(

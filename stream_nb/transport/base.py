@@ -6,7 +6,9 @@ One object is used by one thread at a time.
 """
 
 import abc
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -180,7 +182,7 @@ class Producer(Closing):
 
     @abc.abstractmethod
     def commit(self, offsets: Offsets, membership: object) -> None:
-        """Commit the transaction with these group offsets. kafka-python waits for the broker."""
+        """Commit the transaction with these group offsets."""
 
 
 class Cluster(Closing):
@@ -244,6 +246,22 @@ class Client(abc.ABC):
         return BrokerError(
             f"cannot connect to Kafka at {self.settings.bootstrap_servers} ({cause}): {remedy}"
         )
+
+
+def within(seconds: float, call: Callable[[], object]) -> None:
+    """Run a client call that may never return, in a thread that can be left behind."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise BrokerError(f"Kafka did not finish a transaction within {seconds:g} seconds")
+    outcome.result()
 
 
 def require_topics(cluster: Cluster, topics: Iterable[str]) -> dict[str, Topic]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any
@@ -189,13 +190,16 @@ class _Producer(base.Producer):
         self._in_transaction = True
 
     def commit(self, offsets: Offsets, membership: object) -> None:
+        producer, timeout = self._producer, 3 * self._timeout
+
+        def finish() -> None:  # Sending offsets ignores its timeout while a coordinator is lost.
+            if offsets:
+                producer.send_offsets_to_transaction(_for_client(offsets), membership, timeout)
+            producer.commit_transaction(timeout)
+
         self.flush()
         with _translated():
-            if offsets:
-                self._producer.send_offsets_to_transaction(
-                    _for_client(offsets), membership, 3 * self._timeout
-                )
-            self._producer.commit_transaction(3 * self._timeout)
+            base.within(timeout, finish)
         self._in_transaction = False
 
     def close(self) -> None:
@@ -246,6 +250,10 @@ class _Cluster(base.Cluster):
             future = self._admin.create_topics([wanted], request_timeout=self._timeout)[topic]
             if not _failed_with(future, KafkaError.TOPIC_ALREADY_EXISTS):
                 future.result()
+        # The controller has it now, and the brokers hear of it a little later.
+        deadline = time.monotonic() + self._timeout
+        while not self.describe([topic]) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def close(self) -> None:
         self._admin = None
@@ -331,6 +339,9 @@ class ConfluentClient(base.Client):
         defaults = {
             "partitioner": "murmur2_random",
             "linger.ms": 1,
+            # Bootstrapping again leaves a transaction waiting on a coordinator that was dropped.
+            # A failed send reconnects from the bootstrap servers anyway.
+            "metadata.recovery.strategy": "none",
             "batch.size": batch_bytes,
             "message.max.bytes": base.MAX_RECORD_BYTES,
             "queue.buffering.max.messages": 0,

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -188,14 +187,20 @@ class _Consumer(base.Consumer):
         return self._membership
 
     def earliest(self, partitions: Sequence[Partition]) -> Offsets:
-        with _translated():
-            return dict(self._consumer.beginning_offsets(_named(partitions), self._timeout_ms))
+        return self._ends(self._consumer.beginning_offsets, partitions)
 
     def latest(self, partitions: Sequence[Partition]) -> Offsets:
-        with _translated():
-            return dict(self._consumer.end_offsets(_named(partitions), self._timeout_ms))
+        return self._ends(self._consumer.end_offsets, partitions)
+
+    def _ends(self, ask: Callable[..., Any], partitions: Sequence[Partition]) -> Offsets:
+        try:
+            with _translated():
+                return dict(ask(_named(partitions), self._timeout_ms))
+        except KeyError as missing:  # The client skips a partition whose leader it does not know.
+            raise BrokerError(f"no leader is known for {missing}") from None
 
     def offsets_at(self, partitions: Sequence[Partition], timestamp_ms: int) -> Offsets:
+        self.latest(partitions)  # Here a skipped partition would pass for one with no such record.
         with _translated():
             wanted = dict.fromkeys(_named(partitions), timestamp_ms)
             found = self._consumer.offsets_for_times(wanted, self._timeout_ms)
@@ -245,24 +250,22 @@ class _Producer(base.Producer):
         self._in_transaction = True
 
     def commit(self, offsets: Offsets, membership: object) -> None:
-        self.flush()
-        with _translated():
+        def finish() -> None:  # These calls, like aborting, have no timeout.
             if offsets:
                 self._producer.send_offsets_to_transaction(_for_client(offsets), membership)
             self._producer.commit_transaction()
+
+        self.flush()
+        with _translated():
+            base.within(3 * self._timeout, finish)
         self._in_transaction = False
 
     def close(self) -> None:
-        if self._in_transaction:  # Aborting has no timeout, so it gets a thread to wait in.
-            aborting = threading.Thread(target=self._abort, daemon=True)
-            aborting.start()
-            aborting.join(2)
+        if self._in_transaction:
+            with contextlib.suppress(errors.KafkaError, BrokerError):
+                base.within(2, self._producer.abort_transaction)
         with contextlib.suppress(errors.KafkaError, OSError):
             self._producer.close(timeout=2)
-
-    def _abort(self) -> None:
-        with contextlib.suppress(errors.KafkaError):
-            self._producer.abort_transaction()
 
 
 class _Cluster(base.Cluster):

@@ -1,6 +1,7 @@
 """How well the model predicted its recent labels, each scored before it was learned."""
 
 import logging
+from collections import deque
 
 import numpy as np
 
@@ -13,33 +14,41 @@ from stream_nb.worker.metrics import Metrics
 log = logging.getLogger(__name__)
 
 WINDOW = 1000
-_SMALLEST_RISE = 0.02
+_RECENT, _SMALLEST_RISE = 200, 0.02
 
 
 class DriftAlarm:
     """One alert for each rise in the error rate.
 
-    ADWIN reports one change several times as it narrows its window, so after a rise the alarm
-    stays silent until `WINDOW` labels have passed without another.
+    ADWIN reports one change many times, as it drops its old window a little at a time. So reports
+    less than `WINDOW` labels apart are one episode, which is judged against the rate before it.
     """
 
     def __init__(self) -> None:
         from river.drift import ADWIN  # noqa: PLC0415 - it imports all of scipy.stats
 
-        self._detector = ADWIN(delta=1e-4)
-        self._seen, self._silent_until = 0, 0
+        self._detector = ADWIN(delta=1e-3)
+        self._recent = deque[float](maxlen=_RECENT)
+        self._seen = self._episode_ends = 0
+        self._rate_before, self._alerted = 0.0, False
 
     def observe(self, errors: list[float]) -> list[tuple[float, float]]:
         """The error rate before and after, for each alert that these labels raise."""
-        detector, alerts = self._detector, []
-        before = detector.estimation
+        alerts = []
         for seen, error in enumerate(errors, self._seen):
-            detector.update(error)
-            if detector.drift_detected and detector.estimation >= before + _SMALLEST_RISE:
-                if seen >= self._silent_until:
-                    alerts.append((before, detector.estimation))
-                self._silent_until = seen + WINDOW
-            before = detector.estimation
+            usual = self._detector.estimation
+            self._detector.update(error)
+            self._recent.append(error)
+            if not self._detector.drift_detected:
+                continue
+            if seen >= self._episode_ends:
+                self._rate_before, self._alerted = usual, False
+            self._episode_ends = seen + WINDOW
+            self._rate_before = min(self._rate_before, usual)
+            rate = sum(self._recent) / len(self._recent)
+            if not self._alerted and rate >= self._rate_before + _SMALLEST_RISE:
+                alerts.append((self._rate_before, rate))
+                self._alerted = True
         self._seen += len(errors)
         return alerts
 

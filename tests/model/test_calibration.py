@@ -71,7 +71,9 @@ def test_a_rare_class_gets_its_true_rate(method):
     values, labels = correlated(400_000, 1, rate=0.001)
     rare = model.predict_proba_many(values)[:, 1]
     assert rare.mean() == pytest.approx(0.001, rel=0.15)
-    assert rare[rare > 0.005].sum() == pytest.approx(labels[rare > 0.005].sum(), rel=0.25)
+    truth = 1 / (1 + 999 * np.exp(-1.5 * (values.mean(axis=1) - 0.75)))
+    ours, best = (outcomes(np.stack([1 - p, p], axis=1), labels).loss.mean() for p in (rare, truth))
+    assert ours < 1.02 * best
 
 
 @pytest.mark.parametrize("method", [*METHODS, "none"])

@@ -1,0 +1,88 @@
+import json
+import random
+
+import msgpack
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_nb.errors import InvalidEvent
+from stream_nb.events.codec import Codec
+from stream_nb.events.parser import Parser
+from stream_nb.events.paths import project, value_at, values_at
+from stream_nb.events.predictions import answer, predictions
+from stream_nb.events.settings import Output, Serving
+from stream_nb.model.model import Model
+from stream_nb.model.settings import Limits, ModelSettings
+from tests.model.examples import FIELDS
+
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats()
+    | st.text(max_size=3)
+    | st.binary(max_size=3)
+)
+keys = st.sampled_from(["a", "b", "a.b", "0", "", "\0", 1, True, b"a"])
+anything = st.recursive(
+    scalars,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=2),
+    max_leaves=4,
+)
+plausible = {
+    "text": st.text(max_size=5),
+    "numbers": st.floats(0, 1),
+    "kinds": st.integers(0, 2),
+    "label": st.sampled_from("ab"),
+}
+any_event = st.fixed_dictionaries(
+    {"label": plausible["label"] | anything},
+    optional={
+        key: plausible.get(key, st.none()) | anything
+        for key in ("text", "numbers", "kinds", "weight", "id", "explain")
+    },
+)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(any_event.map(msgpack.packb) | st.binary(max_size=5), max_size=12), st.integers(0, 99)
+)
+def test_an_events_fate_depends_on_itself_alone_and_nothing_crashes(raws, seed):
+    codec, serving = Codec("msgpack", Limits()), Serving(output=Output(explain=1))
+
+    def outcome(batches):
+        model, faults = Model(ModelSettings(fields=FIELDS["mixed"])), set()
+        for batch in batches:
+            parsed = Parser(model, serving.events, labelled=True).parse(codec.decode_all(batch))
+            model.learn(parsed.batch, parsed.targets)
+            faults |= {(batch[row], fault.reason) for row, fault in parsed.faults}
+            answers = answer(model, serving, parsed.events, parsed.batch)
+            made = predictions(answers, serving, parsed.events, parsed.rows)
+            assert len(list(map(codec.encode, made))) + len(parsed.faults) == len(batch)
+        return model.digest(), faults
+
+    assert outcome([raws]) == outcome(
+        [[raw] for raw in random.Random(seed).sample(raws, len(raws))]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [("json", lambda event: json.dumps(event).encode()), ("msgpack", msgpack.packb)],
+)
+def test_the_nesting_limit_is_exact(name, encode):
+    codec = Codec(name, Limits(event_depth=4))
+    fits, wide, deep = {"a": [[{}]]}, {"text": "[" * 50, "b": [[]] * 50}, {"a": [[{"b": []}]]}
+    found = codec.decode_all(list(map(encode, (fits, wide, deep))))
+    assert found[:2] == [fits, wide]
+    assert isinstance(found[2], InvalidEvent)
+
+
+def test_paths_reach_into_objects_arrays_and_dotted_keys():
+    events = [{"a": {"b": 1}}, {"a.b": 2, "a": {}}, {"a": "text"}, {"a": [{"b": 3}]}, {}]
+    assert values_at(events, "a.b") == [1, 2, None, None, None]
+    assert values_at(events[:2], "a.b") == [1, 2]
+    assert values_at(events, "a.0.b") == [None, None, None, 3, None]
+    assert value_at(project(events[3], ["a.0.b", "absent"]), "a.0.b") == 3

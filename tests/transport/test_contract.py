@@ -1,0 +1,128 @@
+"""What the worker relies on, from both clients."""
+
+import pytest
+
+from stream_nb.demo.processes import free_port, wait_for
+from stream_nb.errors import BrokerError, InvalidSetting, OffsetOutOfRange, RecordTooLarge
+from stream_nb.transport import client_for
+from stream_nb.transport.base import Messages
+from stream_nb.transport.settings import KafkaSettings
+from tests.brokers import needs_apache_kafka
+
+
+def drain(consumer, count):
+    values = []
+    wait_for(lambda: values.extend(consumer.poll(0.1)["value"]) or len(values) >= count, "records")
+    return values
+
+
+def test_records_keep_their_key_value_and_headers(rig):
+    headers = [[("trace", b"1"), ("empty", None)], None]
+    rig.send("labels", [b"one", None], keys=[b"k", b"gone"], headers=headers, partition=1)
+    first, second = rig.records("labels", 2)
+    assert (first["key"], first["value"], first["headers"]["trace"]) == (b"k", b"one", b"1")
+    assert not first["headers"]["empty"]
+    assert second == {"key": b"gone", "value": None, "headers": {}}
+
+
+def test_keys_choose_partitions_as_in_java(rig):
+    from kafka.partitioner.default import murmur2  # noqa: PLC0415
+
+    keys = [b"%d" % number for number in range(30)]
+    with rig.client.producer() as producer, rig.client.consumer() as consumer:
+        producer.send(Messages(rig.topic("labels"), keys, keys))
+        producer.flush()
+        expected = [key for key in keys if (murmur2(key) & 0x7FFFFFFF) % 3 == 2]
+        consumer.assign({(rig.topic("labels"), 2): 0})
+        assert drain(consumer, len(expected)) == expected
+
+
+def test_only_committed_records_are_read_and_positions_pass_the_markers(rig):
+    partition = (rig.topic("labels"), 0)
+    with rig.client.producer(rig.name) as producer:
+        producer.begin()
+        producer.send(rig.messages("labels", [b"kept"], partition=0))
+        producer.commit({}, None)
+        producer.begin()
+        producer.send(rig.messages("labels", [b"aborted"], partition=0))
+        producer.flush()
+        with rig.client.consumer() as stable, rig.client.consumer(uncommitted=True) as whole:
+            assert (stable.latest([partition]), whole.latest([partition])) == (
+                {partition: 2},
+                {partition: 3},
+            )
+    with rig.client.consumer() as consumer:
+        consumer.assign({partition: 0})
+        assert drain(consumer, 1) == [b"kept"]
+        wait_for(
+            lambda: not consumer.poll(0.1) and consumer.positions() == {partition: 4},
+            "the last marker",
+        )
+
+
+def test_a_transaction_commits_the_groups_offsets(rig):
+    rig.send("queries", [b"1", b"2"], partition=1)
+    offsets = {(rig.topic("queries"), 1): 2}
+    with (
+        rig.client.producer(rig.name) as producer,
+        rig.client.consumer(rig.name, member=True) as consumer,
+    ):
+        consumer.subscribe([rig.topic("queries")], dict)
+        drain(consumer, 2)
+        assert consumer.assignment() == rig.partitions("queries")
+        producer.begin()
+        producer.commit(offsets, consumer.membership())
+        assert consumer.committed(rig.partitions("queries")) == offsets
+
+
+@needs_apache_kafka("does not enforce max.message.bytes")
+def test_a_refused_record_fails_every_later_flush(rig):
+    rig.create("small", max_message_bytes="2000")
+    with rig.client.producer() as producer:
+        producer.send(rig.messages("small", [b"x" * 5000]))
+        for _ in range(2):
+            with pytest.raises(RecordTooLarge):
+                producer.flush()
+
+
+def test_an_offset_that_is_gone_is_never_skipped(rig):
+    rig.send("labels", [b"1", b"2", b"3"], partition=0)
+    rig.delete_before("labels", 0, 2)
+    partition = (rig.topic("labels"), 0)
+    with rig.client.consumer() as consumer:
+        assert consumer.earliest([partition]) == {partition: 2}
+        consumer.assign({partition: 1})
+        with pytest.raises(OffsetOutOfRange):
+            drain(consumer, 1)
+
+
+def test_asking_about_a_topic_does_not_create_it(rig):
+    for _ in range(2):
+        assert list(rig.cluster.describe([rig.topic("absent"), rig.topic("labels")])) == [
+            rig.topic("labels")
+        ]
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+def test_no_broker_is_one_line_with_the_cause(client):
+    settings = KafkaSettings(
+        bootstrap_servers=f"127.0.0.1:{free_port()}", group="g", client=client, timeout_seconds=1
+    )
+    with pytest.raises(
+        BrokerError,
+        match=r"(?i)cannot connect to Kafka at .*refused.*check kafka.bootstrap_servers",
+    ):
+        client_for(settings).cluster()
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+@pytest.mark.parametrize(
+    "option", ["enable_auto_commit", "isolation.level", "acks", "no_such_option"]
+)
+def test_options_cannot_undo_the_guarantees(client, option):
+    settings = KafkaSettings(
+        bootstrap_servers="127.0.0.1:1", group="g", client=client, options={option: "hunter2"}
+    )
+    with pytest.raises(InvalidSetting, match=option) as refused:
+        client_for(settings).cluster()
+    assert "hunter2" not in str(refused.value)

@@ -1,0 +1,105 @@
+import datetime
+import threading
+import time
+
+import pytest
+
+from stream_nb.config import Config
+from stream_nb.errors import StreamNBError
+from stream_nb.worker import replay
+from tests.commands import write
+from tests.rig import tickets
+
+
+def digest(cli, name):
+    return cli("inspect", name, "--json").json["digest"]
+
+
+def test_merged_parts_equal_a_full_replay_and_the_live_worker(rig, cli):
+    events, config = tickets(3000), rig.config()
+    rig.send("labels", [*events[:1500], b"junk", *events[1500:]])
+    assert "1 undecodable" in cli("replay", config, "--out", "full.snb").err
+    cli("replay", config, "--out", "early.snb", "--to-offset", "500")
+    cli("replay", config, "--out", "late-0.snb", "--from-offset", "500", "--partitions", "0")
+    cli(
+        "replay",
+        config,
+        "--out",
+        "late-12.snb",
+        "--from-offset",
+        "1:500,2:500",
+        "--partitions",
+        "1,2",
+    )
+    cli("merge", "late-12.snb", "early.snb", "late-0.snb", "--out", "merged.snb")
+    assert digest(cli, "merged.snb") == digest(cli, "full.snb") == rig.one_pass(events)
+    probes = write("q.jsonl", events[:20])
+    assert cli("predict", "merged.snb", probes).out == cli("predict", "full.snb", probes).out
+    assert rig.read("dead_letters") == []
+
+    assert (
+        "offsets 0 to 499 of partition 0 would count twice"
+        in cli("merge", "early.snb", "full.snb", "--out", "x.snb", status=1).err
+    )
+    assert "lacks all of partition 0" in cli("check", config, "--from", "late-12.snb", status=1).out
+    cli("replay", config, "--out", "later.snb", "--from-offset", "600")
+    cli("merge", "early.snb", "later.snb", "--out", "holed.snb")
+    assert (
+        "lacks offsets 500 to 599 of partition 0"
+        in cli("check", config, "--from", "holed.snb", status=1).out
+    )
+
+    rig.send("labels", more := tickets(50, seed=9))
+    assert rig.start("--from", rig.folder / "merged.snb").stop() == 0
+    assert rig.snapshot()["digest"] == rig.one_pass(events + more)
+
+
+def test_replay_from_a_time_forgets_what_came_before(rig, cli):
+    old, new = tickets(40), tickets(30, seed=2)
+    rig.send("labels", old)
+    moment = datetime.datetime.now(datetime.UTC) + datetime.timedelta(milliseconds=5)
+    while time.time() < moment.timestamp() + 0.005:
+        pass
+    rig.send("labels", new, partition=1)
+    cli("replay", rig.config(), "--out", "new.snb", "--since", moment.isoformat())
+    cli("replay", rig.config(), "--out", "old.snb", "--until", moment.isoformat())
+    assert (digest(cli, "old.snb"), digest(cli, "new.snb")) == (
+        rig.one_pass(old),
+        rig.one_pass(new),
+    )
+    assert "would start with 30 labels" in cli("check", rig.config(), "--from", "new.snb").out
+
+
+def test_an_interrupted_replay_carries_on_to_the_same_end(rig, cli):
+    events = [{"text": f"token{n}", "label": "a"} for n in range(500)]
+    rig.configure(model={"fields": {"text": {"n": 1}}})
+    rig.send("labels", events)
+    stopped = cli(
+        "replay", rig.config(model={"limits": {"ngrams": 200}}), "--out", "m.snb", status=1
+    )
+    assert "Run the same command again" in stopped.err
+    rig.send("labels", tickets(5))
+
+    stop = threading.Event()
+    stop.set()
+    job = replay.Replay(Config(rig.config()).worker(), replay.Request(), "m.snb")
+    with pytest.raises(StreamNBError, match="interrupted"):
+        job.run(stop, print, print)
+    assert (
+        "asked for another range"
+        in cli("replay", rig.config(), "--out", "m.snb", "--partitions", "0", status=1).err
+    )
+    assert "Carrying on with 300 offsets" in cli("replay", rig.config(), "--out", "m.snb").err
+    assert digest(cli, "m.snb") == rig.one_pass(events)
+    assert not list(rig.folder.glob("*partial*"))
+
+
+def test_send_publishes_nothing_from_a_file_with_a_bad_row(rig, cli):
+    rig.configure(model={"fields": {"text": {"path": "message.text"}}})
+    file = write("t.csv", "ID;Text;Label\n1;win cash;spam\n2;no label;\n3;see you;ham\n")
+    assert "nothing was sent" in cli("send", rig.config(), "labels", file, status=1).err
+    assert "line 3" in cli("send", rig.config(), "labels", file, "--skip-bad-rows").err
+    assert sorted((record["key"], record["value"]) for record in rig.records("labels", 2)) == [
+        (b"1", b'{"id":"1","label":"spam","message":{"text":"win cash"}}'),
+        (b"3", b'{"id":"3","label":"ham","message":{"text":"see you"}}'),
+    ]
