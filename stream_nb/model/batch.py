@@ -12,7 +12,7 @@ from stream_nb.model.texts import Texts
 
 # Work goes in chunks of about this many bytes of text, so that its arrays stay in the cache.
 _CHUNK = 2**17
-_BYTES_A_VALUE = 8
+_BYTES_A_VALUE = 2
 
 
 class Batch(NamedTuple):

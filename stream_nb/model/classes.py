@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.errors import InvalidEvent, brief
+from stream_nb.model.factors import factorise
 from stream_nb.model.kernels import Ints, with_room
 from stream_nb.model.labels import Label, label_text, plain
 from stream_nb.model.settings import MAX_WEIGHT
@@ -38,7 +39,7 @@ class Targets(NamedTuple):
 
 def pack_targets(labels: Any, weights: Any, allowed: Sequence[str] | None) -> Targets:
     """Check labels and weights (None for all 1). Raises `InvalidEvent`."""
-    distinct, codes = _factorise(labels)
+    distinct, codes = factorise(labels)
     names = list(map(label_text, distinct))
     require_allowed(names, allowed)
     types = [_type_name(plain(label)) for label in distinct]
@@ -69,30 +70,6 @@ def _pack_weights(weights: Sequence[Any]) -> Ints:
 def _type_name(label: object) -> str:
     kinds = (bool, str, int, float)
     return next(kind.__name__ for kind in kinds if isinstance(label, kind))
-
-
-def _factorise(labels: Any) -> tuple[list[Any], Ints]:
-    if isinstance(labels, np.ndarray) and labels.dtype.kind in "bi" and labels.ndim == 1:
-        low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
-        if high - low < 2**16:
-            shifted = labels.astype(np.int64) - low
-            used = np.bincount(shifted) > 0
-            distinct = (np.flatnonzero(used) + low).astype(labels.dtype)
-            return distinct.tolist(), (np.cumsum(used) - 1)[shifted]
-    labels = as_list(labels)
-    try:
-        places = dict.fromkeys(labels, 0)
-    except TypeError:
-        places = {}
-    # True, 1 and 1.0 are one key to a dict, so mixed types are told apart first.
-    if not places or (set(map(type, places)) != {str} and len(set(map(type, labels))) > 1):
-        keys = [(label_text(label), type(label)) for label in labels]
-        examples = dict(zip(keys, labels, strict=True))
-        labels, places, listed = keys, dict.fromkeys(examples, 0), list(examples.values())
-    else:
-        listed = list(places)
-    places = {label: code for code, label in enumerate(places)}
-    return listed, np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
 
 
 class Classes:

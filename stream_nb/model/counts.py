@@ -77,7 +77,7 @@ class Counts:
             )
             if done == len(ids):
                 return
-            room = self._used + 2 * self.width + min(len(ids) - done, 2**14)
+            room = self._used + 3 * self.width + min(len(ids) - done, 2**14)
             room = max(room, len(self.cells) + 1)
             self.owners = with_room(self.owners, room)
             self.cells = with_room(self.cells, room)
@@ -184,6 +184,8 @@ def _move_row(
     dense = classes <= max(2, 6 * filled)
     # Classes may keep arriving, so a dense row that moves again leaves room for more.
     size = max(classes, 2, width + width // 2) if dense else max(1, 2 * filled)
+    if dense and size > 32:  # The compiled loop over a row takes 16 cells at a time.
+        size = (size + 15) & ~15
     to = used
     for cell in range(start, start + abs(width)):
         if cells[cell] != 0:
@@ -221,7 +223,7 @@ def _add(
             key = ids[u64(index)]
             cell = find_cell(rows, owners, cells, key, owner)
             if cell < 0:
-                if used + 2 * width > len(cells):
+                if used + 3 * width > len(cells):
                     return index, used
                 used = _move_row(rows, owners, cells, terms, key, used, width)
                 cell = find_cell(rows, owners, cells, key, owner)

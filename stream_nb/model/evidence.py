@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
+from stream_nb.model.kernels import Floats, Ids, Ints, exp_below_zero, inlined, kernel, u64
 
 UNKNOWN, MISSING = -1, -2
 NO_LENGTHS: Ints = np.zeros(0, np.int64)
@@ -40,8 +40,9 @@ class Weighting(NamedTuple):
         return factors[:, 0]
 
 
-@kernel
-def add_evidence(
+@inlined
+def _add_rows(
+    columns: int,
     offsets: Ints,
     terms: Ids,
     values: Floats,
@@ -57,26 +58,51 @@ def add_evidence(
                 factor = weights[u64(terms[item])]
                 if exponent:
                     factor /= np.float64(max(lengths[item], 1)) ** exponent
-                for column in range(logits.shape[1]):
+                for column in range(columns):
                     logits[row, column] += factor * values[item, column]
 
 
+@kernel
+def add_evidence(
+    offsets: Ints,
+    terms: Ids,
+    values: Floats,
+    lengths: Ints,
+    weights: Floats,
+    exponent: float,
+    logits: Floats,
+) -> None:
+    if logits.shape[1] == 2:  # Compiled with a constant, the loop over classes disappears.
+        _add_rows(2, offsets, terms, values, lengths, weights, exponent, logits)
+    else:
+        _add_rows(logits.shape[1], offsets, terms, values, lengths, weights, exponent, logits)
+
+
 @inlined
-def _top(logits: Floats, row: int, bias: Floats) -> Any:
-    top = -np.inf
-    for column in range(len(bias)):
-        top = max(top, logits[row, column] + bias[column])
-    return top
+def top_logit(logits: Floats, row: int, bias: Floats) -> Any:
+    """Two running maxima, since one would wait on itself."""
+    last = len(bias) - 1
+    even = odd = logits[row, last] + bias[last]
+    for pair in range(len(bias) // 2):
+        even = max(even, logits[row, 2 * pair] + bias[2 * pair])
+        odd = max(odd, logits[row, 2 * pair + 1] + bias[2 * pair + 1])
+    return max(even, odd)
 
 
 @kernel
 def softmax(logits: Floats, bias: Floats, out: Floats) -> None:
     """out = exp(logits + bias), scaled so that each row adds up to 1."""
     for row in range(len(logits)):
-        top, total = _top(logits, row, bias), 0.0
+        top = top_logit(logits, row, bias)
         for column in range(len(bias)):
             gap = logits[row, column] + bias[column] - top
-            out[row, column] = 1.0 if gap >= -_TIE else np.exp(gap)
+            out[row, column] = 0.0 if gap >= -_TIE else gap
+    flat = out.reshape(-1)
+    for at in range(len(flat)):
+        flat[at] = exp_below_zero(flat[at])
+    for row in range(len(logits)):
+        total = 0.0
+        for column in range(len(bias)):
             total += out[row, column]
         for column in range(len(bias)):
             out[row, column] /= total
@@ -86,7 +112,7 @@ def softmax(logits: Floats, bias: Floats, out: Floats) -> None:
 def winners(logits: Floats, bias: Floats, out: Ints) -> None:
     """The first column to which `softmax` would give the most."""
     for row in range(len(logits)):
-        top, column = _top(logits, row, bias), 0
+        top, column = top_logit(logits, row, bias), u64(0)
         while logits[row, column] + bias[column] - top < -_TIE:
-            column += 1
+            column += u64(1)
         out[row] = column

@@ -5,11 +5,13 @@ import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_nb.errors import InvalidEvent, brief
+from stream_nb.model.factors import factorise
 from stream_nb.model.kernels import Flags, Floats, Ids, Ints, kernel, offsets_of, read_only
 from stream_nb.model.labels import natural_order, plain, scalar_text
 from stream_nb.model.texts import as_list
@@ -22,24 +24,24 @@ _PLAIN_NUMBERS = {float, int, bool, type(None)}
 class Features(NamedTuple):
     """Row `r` holds the values from `offsets[r]` to `offsets[r + 1]`, in the order of their names.
 
-    Value `i` is of the feature `names[index[i]]`. A missing value is NaN or None.
+    Value `i` is of the feature `names[index[i]]`, and is NaN if missing. A category is held as
+    its position in `categories`.
     """
 
     names: Sequence[str]
     offsets: Ints
     index: Ids  # type: ignore[assignment]
-    values: Any
+    values: Floats
+    categories: Sequence[str] = ()
 
     def part(self, start: int, stop: int) -> "Features":
-        first, last = self.offsets[start], self.offsets[stop]
-        offsets = self.offsets[start : stop + 1] - first
-        return Features(self.names, offsets, self.index[first:last], self.values[first:last])
+        items = slice(self.offsets[start], self.offsets[stop])
+        offsets = self.offsets[start : stop + 1] - items.start
+        return Features(self.names, offsets, self.index[items], self.values[items], self.categories)
 
     def given(self) -> Flags:
         """Which values are not missing."""
-        if isinstance(self.values, np.ndarray):
-            return ~np.isnan(self.values)  # type: ignore[no-any-return]
-        return np.array([value is not None for value in self.values], np.bool_)
+        return ~np.isnan(self.values)  # type: ignore[no-any-return]
 
     def blank(self) -> Flags:
         """Which rows have no value at all."""
@@ -68,21 +70,34 @@ def pack_numbers(column: Any, most: int) -> Features:
 
 
 def pack_categories(column: Any, most: int) -> Features:
-    """Like `pack_numbers`, but each value becomes its text."""
-    if isinstance(column, Mapping):
+    """Like `pack_numbers`, but each value stands for its text."""
+    if isinstance(column, np.ndarray) and column.ndim == 2:
+        features = _from_grid(tuple(map(str, range(column.shape[1]))), None, len(column), most)
+        parts = [factorise(column.reshape(-1))]
+    elif isinstance(column, Mapping):
         names, pick = _layout(tuple(column))
-        columns = [as_list(values) for values in pick(column)]
-        flat = [value for row in zip(*columns, strict=True) for value in row]
-        features = _from_grid(names, flat, len(columns[0]), most)
+        parts = list(map(factorise, pick(column)))
+        features = _from_grid(names, None, len(parts[0][1]), most)
     else:
         features = _from_rows(as_list(column), most)
-    texts = list(features.values)
-    for at, value in enumerate(texts):
-        if type(value) is not str and value is not None:
-            texts[at] = scalar_text(value)
-            if texts[at] is None and value == value:
-                raise _refusal(features, at, "text, a finite number or a boolean", value)
-    return features._replace(values=texts)
+        parts = [factorise(features.values)]
+    distinct = [value for values, _ in parts for value in values]
+    firsts = accumulate((len(values) for values, _ in parts), initial=0)
+    codes = np.stack(
+        [codes + first for (_, codes), first in zip(parts, firsts, strict=False)], axis=1
+    ).reshape(-1)
+    texts, places = list(map(scalar_text, distinct)), np.arange(len(distinct), dtype=np.float64)
+    for code, (text, value) in enumerate(zip(texts, distinct, strict=True)):
+        if text is None:
+            if value is not None and not (isinstance(value, float) and np.isnan(value)):
+                raise _refusal(
+                    features,
+                    int(np.argmax(codes == code)),
+                    "text, a finite number or a boolean",
+                    value,
+                )
+            places[code] = np.nan
+    return features._replace(values=places[codes], categories=[text or "" for text in texts])
 
 
 def is_number(value: object) -> bool:

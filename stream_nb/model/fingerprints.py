@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from stream_nb.model.kernels import Bytes, inlined, load_word, u64
+import numpy as np
+
+from stream_nb.model.kernels import Bytes, Ids, Prints, inlined, kernel, load_word, u64
 
 # A key of up to seven bytes is its own fingerprint, with its length in the top byte.
 # A longer one is hashed, and has the top bit set.
@@ -41,7 +43,7 @@ def _sip_round(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @inlined
-def _siphash(data: Bytes, at: int, length: int) -> Any:
+def _siphash(data: Bytes, at: int, length: int, last_word: Any) -> Any:
     """SipHash-1-3 with a zero key. A spammer cannot make many keys collide under it."""
     a, b = u64(0x736F6D6570736575), u64(0x646F72616E646F6D)
     c, d = u64(0x6C7967656E657261), u64(0x7465646279746573)
@@ -49,19 +51,25 @@ def _siphash(data: Bytes, at: int, length: int) -> Any:
         word = load_word(data, at + 8 * step)
         a, b, c, d = _sip_round(a, b, c, d ^ word)
         a ^= word
-    word = _last_word(data, at, length)
-    a, b, c, d = _sip_round(a, b, c, d ^ word)
-    a, c = a ^ word, c ^ u64(0xFF)
+    a, b, c, d = _sip_round(a, b, c, d ^ last_word)
+    a, c = a ^ last_word, c ^ u64(0xFF)
     for _ in range(3):
         a, b, c, d = _sip_round(a, b, c, d)
     return a ^ b ^ c ^ d
 
 
-@inlined
-def fingerprint(data: Bytes, at: int, length: int) -> Any:
-    if length <= SHORT:
-        return _last_word(data, at, length)
-    return _siphash(data, at, length) | HASHED
+@kernel
+def fingerprint_spans(data: Bytes, spans: Ids) -> Prints:
+    """Of each (start, length). The long keys are set aside with no branch, and hashed afterwards."""
+    prints, long, count = np.empty(len(spans), np.uint64), np.empty(len(spans), np.int32), 0
+    for index in range(len(spans)):
+        prints[index] = _last_word(data, spans[index, 0], spans[index, 1])
+        long[u64(count)] = index
+        count += spans[index, 1] > SHORT
+    for index in long[:count]:
+        at = u64(index)
+        prints[at] = _siphash(data, spans[at, 0], spans[at, 1], prints[at]) | HASHED
+    return prints
 
 
 @inlined

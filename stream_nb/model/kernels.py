@@ -1,5 +1,6 @@
 """How kernels are compiled, and the array types that they take."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -50,6 +51,36 @@ def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
 
 # The eight bytes at any position of a byte array, which must have that many to spare.
 load_word: Callable[[Bytes, int], Any] = cast(Any, intrinsic)(_load_word)
+
+
+def _float_with_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(numba.float64))
+
+    return numba.float64(numba.int64), generate
+
+
+_as_float: Any = cast(Any, intrinsic)(_float_with_bits)
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
+
+
+@inlined
+def exp_below_zero(x: float) -> Any:
+    """e**x for x <= 0, to within 1e-15 of itself, and 0 under 1e-304.
+
+    Unlike the C library's, loops over it compile to vector code, with the same bits in every lane.
+    """
+    halvings = np.floor(max(x, -700.0) * 1.4426950408889634 + 0.5)
+    r = (
+        max(x, -700.0) - halvings * 6.93147180369123816490e-01
+    ) - halvings * 1.90821492927058770002e-10
+    c, r2 = _TAYLOR, r * r
+    r4 = r2 * r2
+    tail = (c[8] + c[9] * r) + r2 * (c[10] + c[11] * r) + r4 * c[12]
+    middle = (c[4] + c[5] * r) + r2 * (c[6] + c[7] * r)
+    power = 1.0 + (r + (r2 * (c[2] + c[3] * r) + r4 * (middle + r4 * tail)))
+    scale = _as_float(np.int64(np.int32(halvings) + 1023) << 52)
+    return power * scale if x > -700.0 else 0.0
 
 
 def with_room(array: _Array, *shape: int) -> _Array:

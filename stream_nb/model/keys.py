@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.model.fingerprints import HASHED, SHORT, SLACK, fingerprint, same_bytes
+from stream_nb.model.fingerprints import HASHED, SHORT, SLACK, fingerprint_spans, same_bytes
 from stream_nb.model.kernels import Bytes, Ids, Ints, Prints, inlined, kernel, u64, with_room
 from stream_nb.model.texts import Texts
 
@@ -28,7 +28,9 @@ def spell(texts: Texts) -> Spelled:
     """Use whole texts as keys."""
     first, last = texts.offsets[0], texts.offsets[-1]
     data = np.concatenate([texts.data[first:last], np.zeros(SLACK, np.uint8)])
-    return Spelled(data, *_fingerprint_all(data, texts.offsets - first))
+    spans = np.empty((len(texts.offsets) - 1, 2), np.int32)
+    spans[:, 0], spans[:, 1] = texts.offsets[:-1] - first, texts.offsets[1:] - texts.offsets[:-1]
+    return Spelled(data, spans, fingerprint_spans(data, spans))
 
 
 def by_fingerprint(prints: Prints) -> Spelled:
@@ -139,7 +141,14 @@ def _look_up(
     Stops at a key that needs more than `most` keys or `room` bytes. Returns where, and the size.
     """
     mask, compare = u64(len(slots) - 1), len(spans) > 0
+    # Most keys are short and in their first slot. Settling those with no branch lets loads overlap.
+    unsettled, count = np.empty(len(prints) - start, np.int32), 0
     for index in range(start, len(prints)):
+        key = prints[u64(index)]
+        ids[u64(index)] = found = slots[_home(key, salt, mask)]
+        unsettled[u64(count)] = index
+        count += (found < 0) | (stored[u64(max(found, 0))] != key) | (key >= HASHED)
+    for index in unsettled[:count]:
         at = u64(index)
         key = prints[at]
         slot = _home(key, salt, mask)
@@ -158,7 +167,7 @@ def _look_up(
         if most and found < 0:
             length = spans[at, 1] if key >= HASHED else 0
             if size >= most or (length and ends[size] + length > room):
-                return index, size
+                return np.int64(index), size
             begin = ends[size]
             for step in range(length):
                 text[u64(begin + step)] = data[u64(spans[at, 0] + step)]
@@ -193,14 +202,3 @@ def _pack(stored: Prints, ends: Ints, text: Bytes, ids: Ints) -> tuple[Bytes, In
         for step in range(offsets[index + 1] - at):
             data[at + step] = text[ends[key] + step] if word >= HASHED else word >> u64(8 * step)
     return data, offsets
-
-
-@kernel
-def _fingerprint_all(data: Bytes, offsets: Ints) -> tuple[Ids, Prints]:
-    spans = np.empty((len(offsets) - 1, 2), np.int32)
-    prints = np.empty(len(spans), np.uint64)
-    for index in range(len(spans)):
-        start, length = offsets[index], offsets[index + 1] - offsets[index]
-        spans[index, 0], spans[index, 1] = start, length
-        prints[index] = fingerprint(data, start, length)
-    return spans, prints

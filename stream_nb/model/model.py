@@ -77,7 +77,8 @@ class Model:
         numbers, refusal = self._admit_classes(targets)
         size = refusal.learned if refusal else batch.size
         classes = numbers[targets.codes]
-        self.make_room()
+        if not size:
+            self.make_room()
         for start, stop in batch.part(0, size).chunks(0):
             self._learn_range(batch, classes, targets.weights, start, stop)
         if refusal:

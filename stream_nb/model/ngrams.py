@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.fingerprints import HASHED, SLACK, fingerprint, mix, same_bytes
+from stream_nb.model.fingerprints import HASHED, SLACK, fingerprint_spans, mix, same_bytes
 from stream_nb.model.kernels import Bytes, Flags, Ids, Ints, Prints, inlined, kernel, read_only, u64
 from stream_nb.model.settings import TextSettings
 from stream_nb.model.texts import Texts
@@ -13,6 +13,9 @@ from stream_nb.model.words import fold_words
 _BYTE, _CODEPOINT, _TOKEN = range(3)
 _MODES = {"byte": _BYTE, "codepoint": _CODEPOINT, "token": _TOKEN, "word": _TOKEN}
 _BUCKET_KEY = u64(4 << 56)  # A bucket's number is used as a four-byte key.
+# Only ASCII whitespace ends a token.
+_IS_SOLID = np.array([not bytes([byte]).isspace() for byte in range(256)], np.uint8)
+_EVENED = np.where(_IS_SOLID, np.arange(256), 0x20).astype(np.uint8)
 
 
 class Grams(NamedTuple):
@@ -40,10 +43,8 @@ class Splitter:
         start = _boundary(settings.start_token, settings.mode) * (high - 1)
         end = _boundary(settings.end_token, settings.mode) * (high - 1)
         self._padding = [np.array(list(side), np.uint8) for side in (start, end) if start or end]
-        self._options = (
-            *(_MODES[settings.mode], low, high, bool(start), bool(end)),
-            *(bool(settings.once), settings.buckets or 0),
-        )
+        self._options = (_MODES[settings.mode], low, high, bool(start), bool(end))
+        self._once, self._buckets = settings.once, settings.buckets
 
     def split(self, texts: Texts) -> Grams:
         if self._words:
@@ -51,7 +52,15 @@ class Splitter:
         if self._padding:
             data, offsets = _pad(texts.data, texts.offsets, texts.blank(), *self._padding)
             texts = Texts(read_only(data), offsets, texts.missing)
-        return Grams(*_split(texts.data, texts.offsets, *self._options), texts.missing)
+        rows = len(texts.offsets) - 1
+        offsets, basic = np.empty(rows + 1, np.int64), np.empty(rows, np.int64)
+        data, spans, prints = _split(texts.data, texts.offsets, *self._options, offsets, basic)
+        if self._buckets:
+            _into_buckets(prints, self._buckets)
+        if self._once:
+            count = _drop_repeats(data, spans, prints, offsets, basic)
+            spans, prints = spans[:count], prints[:count]
+        return Grams(data, spans, prints, offsets, basic, texts.missing)
 
 
 def _boundary(token: str | int, mode: str) -> bytes:
@@ -89,8 +98,8 @@ def _cut_tokens(data: Bytes, offsets: Ints, out: Bytes, marks: Ids, firsts: Ints
         inside = 0
         for at in range(offsets[row], offsets[row + 1]):
             byte = data[u64(at)]
-            solid = np.int64((byte != 0x20) & (u64(byte - 9) > u64(4)))
-            out[u64(size)] = byte if solid else 0x20
+            solid = np.int64(_IS_SOLID[byte])
+            out[u64(size)] = _EVENED[byte]
             size += solid | inside
             marks[u64(count + 1)] = size
             count += inside & ~solid
@@ -121,28 +130,6 @@ def _cut_characters(
         firsts[row + 1] = count
 
 
-@inlined
-def _is_repeat(
-    data: Bytes, spans: Ids, prints: Prints, seen: Ids, first: int, index: int, mask: int
-) -> bool:
-    """Whether an equal n-gram lies in `[first, index)`. `seen` hashes to those n-grams."""
-    wanted = prints[u64(index)]
-    slot = (mix(wanted) >> u64(32)) & u64(mask)
-    while seen[slot] >= first:
-        other = u64(seen[slot])
-        if prints[other] == wanted and (
-            wanted < HASHED
-            or (
-                spans[other, 1] == spans[index, 1]
-                and same_bytes(data, spans[other, 0], data, spans[index, 0], spans[index, 1])
-            )
-        ):
-            return True
-        slot = (slot + u64(1)) & u64(mask)
-    seen[slot] = index
-    return False
-
-
 @kernel
 def _split(
     data: Bytes,
@@ -152,11 +139,11 @@ def _split(
     high: int,
     padded_start: bool,
     padded_end: bool,
-    once: bool,
-    buckets: int,
-) -> tuple[Bytes, Ids, Prints, Ints, Ints]:
+    bounds: Ints,
+    basic: Ints,
+) -> tuple[Bytes, Ids, Prints]:
     # Unit `k` (a token or a character) starts at `out[marks[k]]`; a row's first is `firsts[row]`.
-    rows, size = len(offsets) - 1, offsets[-1] - offsets[0]
+    rows, size = len(basic), offsets[-1] - offsets[0]
     out = np.empty(size + rows + SLACK, np.uint8)
     marks = np.empty(size + 2, np.int32)
     firsts = np.empty(rows + 1, np.int64)
@@ -166,15 +153,7 @@ def _split(
     else:
         _cut_characters(data, offsets, mode == _CODEPOINT, out, marks, firsts)
 
-    sizes, gap, slots = high - low + 1, np.int64(mode == _TOKEN), 1
-    for row in range(rows if once else 0):
-        while slots < 4 * sizes * (firsts[row + 1] - firsts[row]):
-            slots *= 2
-    seen = np.empty(slots, np.int32)
-    seen[:] = -1
-    spans = np.empty((firsts[rows] * sizes, 2), np.int32)
-    prints = np.empty(len(spans), np.uint64)
-    bounds, basic = np.empty(rows + 1, np.int64), np.empty(rows, np.int64)
+    spans, gap = np.empty((firsts[rows] * (high - low + 1), 2), np.int32), mode == _TOKEN
     bounds[0] = count = 0
     for row in range(rows):
         for n in range(low, high + 1):
@@ -182,15 +161,56 @@ def _split(
             first = firsts[row] + padded_start * (high - n)
             for unit in range(first, firsts[row + 1] - padded_end * (high - n) - n + 1):
                 start = marks[u64(unit)]
-                length = marks[u64(unit + n)] - start - gap
-                key = fingerprint(out, start, length)
-                prints[u64(count)] = mix(key) % u64(buckets) | _BUCKET_KEY if buckets else key
-                spans[u64(count), 0], spans[u64(count), 1] = start, length
-                if not (
-                    once and _is_repeat(out, spans, prints, seen, bounds[row], count, slots - 1)
-                ):
-                    count += 1
+                spans[u64(count), 0], spans[u64(count), 1] = (
+                    start,
+                    marks[u64(unit + n)] - start - gap,
+                )
+                count += 1
             if n == low:
                 basic[row] = count
         bounds[row + 1] = count
-    return out, spans[:count], prints[:count], bounds, basic
+    return out, spans[:count], fingerprint_spans(out, spans[:count])
+
+
+@kernel
+def _into_buckets(prints: Prints, buckets: int) -> None:
+    for index in range(len(prints)):
+        prints[index] = mix(prints[index]) % u64(buckets) | _BUCKET_KEY
+
+
+@kernel
+def _drop_repeats(data: Bytes, spans: Ids, prints: Prints, bounds: Ints, basic: Ints) -> int:
+    """Keep the first of each row's equal n-grams, closing up the arrays. Returns how many remain."""
+    slots = 1
+    for row in range(len(basic)):
+        while slots < 8 * (bounds[row + 1] - bounds[row]):
+            slots *= 2
+    # Where the n-grams kept so far are, by hash. Those before the row's first do not count.
+    seen, mask, salt = np.empty(slots, np.int32), u64(slots - 1), u64(len(data))
+    seen[:] = -1
+    start = count = 0
+    for row in range(len(basic)):
+        first, last_basic = count, basic[row] - 1
+        basic[row] = first
+        for index in range(start, bounds[row + 1]):
+            key, at, length = prints[u64(index)], spans[u64(index), 0], spans[u64(index), 1]
+            slot = mix(key + salt) & mask
+            while seen[slot] >= first:
+                other = u64(seen[slot])
+                if prints[other] == key and (
+                    key < HASHED
+                    or (
+                        spans[other, 1] == length
+                        and same_bytes(data, spans[other, 0], data, at, length)
+                    )
+                ):
+                    break
+                slot = (slot + u64(1)) & mask
+            if seen[slot] < first:
+                seen[slot], prints[u64(count)] = count, key
+                spans[u64(count), 0], spans[u64(count), 1] = at, length
+                count += 1
+            if index == last_basic:
+                basic[row] = count
+        start, bounds[row + 1] = bounds[row + 1], count
+    return count

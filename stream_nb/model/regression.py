@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.kernels import Flags, Floats, Ints, kernel
+from stream_nb.model.evidence import top_logit
+from stream_nb.model.kernels import Flags, Floats, Ints, exp_below_zero, kernel
 
 # The precision of the Gaussian prior on each kind of parameter, in units of one event.
 _ON_CLASS_TERMS = 1.0
@@ -141,12 +142,12 @@ def _log_loss(
             for column in range(classes):
                 logits[event, column] += weight * evidence[item, column]
             logits[event, label] -= down[term] * leaks[item]
-        top, total = -np.inf, 0.0
+        top, total = top_logit(logits, event, priors), 0.0
         for column in range(classes):
-            top = max(top, logits[event, column] + priors[column])
+            residuals[column] = exp_below_zero(
+                max(logits[event, column] + priors[column] - top, -100.0)
+            )
         for column in range(classes):
-            gap = logits[event, column] + priors[column] - top
-            residuals[column] = np.exp(gap) if gap > -30 else 0.0
             total += residuals[column]
         loss += masses[event] * (top + np.log(total))
         for column in range(classes):

@@ -20,6 +20,9 @@ _END = _SQUARES + 102
 _MAX_LOAD = 2**28
 _DIGIT = 2**32 - 1
 _UNIT_BITS = 1074
+# A partial sum. a * a is under 2**54, so a word holds 2**9 of them.
+_TAG, _HELD, _M, _AA, _AB, _BB, _PARTIAL_WORDS = range(7)
+_MOST_HELD = 2**9
 
 Totals = tuple[int, int, int]
 
@@ -40,15 +43,12 @@ class Sums:
         self, offsets: Ints, index: Ids, features: Ids, values: Floats, classes: Ints, weights: Ints
     ) -> None:
         """Add each row's values, NaN aside. Value `i` is of feature `features[index[i]]`."""
-        done = 0
-        while True:
-            done, self._used = _add(
-                *(self._cell_of, self._cells, self._used),
-                *(offsets, index, features, values.view(np.uint64), classes, weights, done),
-            )
-            if done == len(values):
-                return
-            self._cells = with_room(self._cells, self._used + 32)
+        new = min(len(values), len(features) * self._cell_of.shape[1])
+        self._cells = with_room(self._cells, min(self._used + new, self._cell_of.size + 1))
+        self._used = _add(
+            *(self._cell_of, self._cells, self._used),
+            *(offsets, index, features, values.view(np.int64), classes, weights),
+        )
 
     def add_totals(self, feature: int, owner: int, totals: Totals) -> None:
         if not self._cell_of[feature, owner]:
@@ -101,34 +101,32 @@ def _carry(cells: Ints, cell: int) -> None:
 
 
 @inlined
-def _add_float(cells: Ints, cell: int, bits: int, weight: int) -> None:
-    """x = ±m * 2**p units. Shift m to a digit boundary as (a, b, c), then add it and its square."""
-    exponent = (bits >> u64(52)) & u64(0x7FF)
-    normal = u64(exponent != 0)
-    mantissa = (bits & u64(2**52 - 1)) | (normal << u64(52))
-    place, shift = (exponent - normal) >> u64(5), (exponent - normal) & u64(31)
-    digit, half = u64(_DIGIT), u64(32)
-    upper = mantissa >> (half - shift)
-    a, b, c = (mantissa << shift) & digit, upper & digit, upper >> half
+def _add_shifted(cells: Ints, cell: int, first: int, value: int, bits: int, weight: int) -> None:
+    """Add weight * value * 2**bits to the wide integer whose digits start at `first`."""
+    at, shift = first + (bits >> 5), bits & 31
+    upper = value >> (32 - shift)
+    cells[cell, at] += weight * ((value << shift) & _DIGIT)
+    cells[cell, at + 1] += weight * (upper & _DIGIT)
+    cells[cell, at + 2] += weight * (upper >> 32)
 
-    row, at = u64(cell), place + u64(_SUM)
-    signed = -weight if bits >> u64(63) else weight
-    cells[row, at] += signed * np.int64(a)
-    cells[row, at + u64(1)] += signed * np.int64(b)
-    cells[row, at + u64(2)] += signed * np.int64(c)
 
-    # c is under 2**21, so each of these words is under 2**34 or, the last, 2**43.
-    aa, ab, bb, ac, bc = a * a, a * b, b * b, u64(2) * a * c, u64(2) * b * c
-    top = c * c + (bc >> half)
-    at = u64(2) * place + u64(_SQUARES)
-    cells[row, at] += weight * np.int64(aa & digit)
-    cells[row, at + u64(1)] += weight * np.int64((aa >> half) + u64(2) * (ab & digit))
-    cells[row, at + u64(2)] += weight * np.int64(
-        u64(2) * (ab >> half) + (bb & digit) + (ac & digit)
-    )
-    cells[row, at + u64(3)] += weight * np.int64((bb >> half) + (ac >> half) + (bc & digit))
-    cells[row, at + u64(4)] += weight * np.int64(top & digit)
-    cells[row, at + u64(5)] += weight * np.int64(top >> half)
+@inlined
+def _flush(cells: Ints, partial: Ints, slot: int) -> None:
+    """Move a partial sum into its cell. Each x is ±m * 2**place units, and m is a * 2**26 + b."""
+    tag = partial[slot, _TAG]
+    cell, weight = tag >> 33, ((tag >> 12) & (2**21 - 1)) - 2**20
+    place, sign = max((tag & 0x7FF) - 1, 0), -1 if tag & 0x800 else 1
+    cells[cell, _LOAD] += 3 * abs(weight)
+    if cells[cell, _LOAD] > _MAX_LOAD:
+        _carry(cells, cell)
+        cells[cell, _LOAD] = 3 * abs(weight)
+    cells[cell, _COUNT] += weight * partial[slot, _HELD]
+    _add_shifted(cells, cell, _SUM, partial[slot, _M], place, sign * weight)
+    _add_shifted(cells, cell, _SQUARES, partial[slot, _BB], 2 * place, weight)
+    _add_shifted(cells, cell, _SQUARES, partial[slot, _AB], 2 * place + 27, weight)
+    _add_shifted(cells, cell, _SQUARES, partial[slot, _AA], 2 * place + 52, weight)
+    for word in range(_PARTIAL_WORDS):
+        partial[slot, word] = 0
 
 
 @kernel
@@ -142,30 +140,44 @@ def _add(
     bits: Ints,
     classes: Ints,
     weights: Ints,
-    begin: int,
-) -> tuple[int, int]:
-    """Add from value `begin` until the cells run out. Returns where it stopped, and cells used."""
+) -> int:
+    """Add every value, given room for every new cell. Returns how many cells are used.
+
+    Values with one cell, weight, sign and exponent are first added up as plain 64-bit integers.
+    """
+    slot_bits = 3
+    while slot_bits < 12 and 8 << slot_bits < len(bits):
+        slot_bits += 1
+    partial = np.zeros((1 << slot_bits, _PARTIAL_WORDS), np.int64)
     for row in range(len(classes)):
-        owner, weight = u64(classes[row]), weights[row]
-        for at in range(max(begin, offsets[row]), offsets[row + 1]):
+        owner, weighted = u64(classes[row]), (weights[row] + 2**20) << 12
+        for at in range(offsets[row], offsets[row + 1]):
             value = bits[u64(at)]
-            if value << u64(1) >= u64(0x7FF << 53):  # NaN
+            exponent = (value >> 52) & 0x7FF
+            if exponent == 0x7FF:  # NaN
                 continue
             feature = u64(features[u64(index[u64(at)])])
-            cell = cell_of[feature, owner]
+            cell = np.int64(cell_of[feature, owner])
             if cell == 0:
-                if used == len(cells):
-                    return at, used
                 cell_of[feature, owner] = cell = used
                 used += 1
-            load = cells[u64(cell), _LOAD] + abs(weight)
-            if load > _MAX_LOAD:
-                _carry(cells, cell)
-                load = abs(weight) + 1
-            cells[u64(cell), _LOAD] = load
-            cells[u64(cell), _COUNT] += weight
-            _add_float(cells, cell, value, weight)
-    return len(bits), used
+            tag = cell << 33 | weighted | (value >> 52) & 0xFFF
+            slot = (u64(tag) * u64(0x9E3779B97F4A7C15)) >> u64(64 - slot_bits)
+            if partial[slot, _TAG] != tag or partial[slot, _HELD] == _MOST_HELD:
+                if partial[slot, _HELD]:
+                    _flush(cells, partial, slot)
+                partial[slot, _TAG] = tag
+            mantissa = (value & (2**52 - 1)) | np.int64(exponent != 0) << 52
+            a, b = mantissa >> 26, mantissa & (2**26 - 1)
+            partial[slot, _HELD] += 1
+            partial[slot, _M] += mantissa
+            partial[slot, _AA] += a * a
+            partial[slot, _AB] += a * b
+            partial[slot, _BB] += b * b
+    for left in range(len(partial)):
+        if partial[left, _HELD]:
+            _flush(cells, partial, u64(left))
+    return used
 
 
 @kernel

@@ -27,7 +27,7 @@ from stream_nb.python.frames import (
     is_frame,
     series_like,
 )
-from stream_nb.python.waiting import WaitingTexts
+from stream_nb.python.waiting import WaitingEvents
 from stream_nb.snapshots.format import Snapshot, decode, encode
 from stream_nb.snapshots.location import read_snapshot, write_snapshot
 
@@ -92,7 +92,7 @@ class NaiveBayes(base.Classifier):
         self._hold(Snapshot(Model(settings)))
 
     def _hold(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._waiting = snapshot, WaitingTexts(snapshot.model)
+        self._snapshot, self._waiting = snapshot, WaitingEvents(snapshot.model)
 
     @property
     def _multiclass(self) -> bool:

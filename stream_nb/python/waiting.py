@@ -1,4 +1,4 @@
-"""Texts given to `learn_one`, held until there is a batch or something reads the model.
+"""Events given to `learn_one`, held until there is a batch or something reads the model.
 
 Batching changes no statistic, so only the speed shows it. An event is held only if it is sure to
 be valid and to fit, so errors still come from the call that caused them.
@@ -7,46 +7,65 @@ be valid and to fit, so errors still come from the call that caused them.
 from typing import Any
 
 from stream_nb.model.classes import pack_targets
+from stream_nb.model.features import MAX_MAGNITUDE
+from stream_nb.model.fields.base import Field
+from stream_nb.model.fields.gaussian import GaussianField
 from stream_nb.model.fields.text import TextField
 from stream_nb.model.model import Model
 
-_MOST_CHARACTERS = 2**17
+# In characters of text, or in numbers.
+_MOST_HELD = 2**17
+_NUMBERS = {float, int}
 
 
-class WaitingTexts:
+class WaitingEvents:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._fields = [field for field in model.fields if isinstance(field, TextField)]
-        self._applies = len(self._fields) == len(model.fields)
-        self._columns: dict[str, list[str]] = {field.name: [] for field in self._fields}
-        self._overhead = 2 * max((field.settings.sizes[1] for field in self._fields), default=0)
+        self._columns: list[list[Any]] = [[] for _ in model.fields]
         self._labels: list[Any] = []
         self._room = 0
 
     def add(self, x: Any, y: Any, w: Any) -> bool:
         """Hold the event, or return False."""
-        plain = type(x) is dict and type(y) in (str, int, bool) and type(w) is int and w == 1
-        name = ("true" if y else "false") if type(y) is bool else str(y) if plain else None
-        if not (plain and self._applies and name in self._model.classes.numbers):
+        if type(x) is not dict or type(y) not in (str, int, bool) or type(w) is not int or w != 1:
             return False
+        if (str(y).lower() if type(y) is bool else str(y)) not in self._model.classes.numbers:
+            return False
+        fields = self._model.fields
         if not self._labels:
-            self._room = min(
-                _MOST_CHARACTERS, *(field.spare_characters() for field in self._fields)
-            )
-        for field in self._columns:
-            if type(text := x.get(field)) is not str:
-                return False
-            self._room -= len(text) + self._overhead
-        if self._room < 0:
+            spare = [field.spare_characters() for field in fields if isinstance(field, TextField)]
+            self._room = min([_MOST_HELD, *spare])
+        values = [self._safe_value(field, x) for field in fields]
+        if None in values or self._room < 0:
             return False
-        for field, column in self._columns.items():
-            column.append(x[field])
+        for column, value in zip(self._columns, values, strict=True):
+            column.append(value)
         self._labels.append(y)
         return True
 
+    def _safe_value(self, field: Field, x: dict[Any, Any]) -> Any:
+        """A text, or a copy of numbers whose features are all known. Otherwise None."""
+        value = x if field.settings.path == "" else x.get(field.name)
+        if type(value) is str and field.is_text:
+            self._room -= len(value) + 2 * field.settings.sizes[1]
+            return value
+        if type(value) is not dict or not isinstance(field, GaussianField):
+            return None
+        self._room -= len(value) + 1
+        known = value.keys() <= field.features.keys() and len(value) <= field.limits.event_features
+        plain = known and set(map(type, value.values())) <= _NUMBERS
+        return (
+            dict(value)
+            if plain and all(map(MAX_MAGNITUDE.__ge__, map(abs, value.values())))
+            else None
+        )
+
     def learn(self) -> None:
         if self._labels:
-            columns, labels = self._columns, self._labels
-            self._columns, self._labels = {field: [] for field in columns}, []
-            batch = self._model.pack({field: {field: column} for field, column in columns.items()})
-            self._model.learn(batch, pack_targets(labels, None, None))
+            model, columns, labels = self._model, self._columns, self._labels
+            self._columns, self._labels = [[] for _ in columns], []
+            named = {
+                field.name: {"": column}
+                for field, column in zip(model.fields, columns, strict=True)
+            }
+            model.learn(model.pack(named), pack_targets(labels, None, None))

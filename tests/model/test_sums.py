@@ -6,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stream_nb import Gaussian, InvalidEvent, NaiveBayes
+from stream_nb.model.evidence import softmax
 from tests.model.examples import hard_numbers
 
 
@@ -39,3 +40,10 @@ def test_what_is_not_a_usable_number_is_refused_and_nothing_is_learned(value):
     with pytest.raises(InvalidEvent, match="field x: expected a number"):
         model.learn_many({"x": [1.0, value]}, ["a", "b"])
     assert model.digest == NaiveBayes({"x": Gaussian()}).digest
+
+
+def test_the_vectorised_exponential_is_accurate():
+    gaps = -np.concatenate([np.logspace(-11, 2.84, 20_000), [750.0, 1e280]])
+    found = np.empty((len(gaps), 2))
+    softmax(np.stack([gaps, np.zeros_like(gaps)], axis=1), np.zeros(2), found)
+    np.testing.assert_allclose(found[:, 0], np.exp(gaps) / (1 + np.exp(gaps)), rtol=1e-15, atol=0)

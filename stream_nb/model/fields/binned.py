@@ -191,7 +191,9 @@ def _score(
             terms[at], low, span = feature, firsts[feature], bins
             while span > 1:
                 half = span >> 1
-                low += half * (lowest[u64(low + half)] <= cells[at])
+                low += half & (
+                    (lowest[u64(low + half)] - cells[at] - 1) >> 63
+                )  # If it is not above.
                 span -= half
             for column in range(out.shape[1]):
                 out[at, column] = table[u64(low), column]

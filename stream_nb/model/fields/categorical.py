@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.model.bags import Bags
 from stream_nb.model.counts import Counts, spread_row, stored_cells, term
 from stream_nb.model.evidence import UNKNOWN, Evidence
+from stream_nb.model.factors import factorise
 from stream_nb.model.features import Features, pack_categories
 from stream_nb.model.fields.base import IN_SAMPLE
 from stream_nb.model.fields.tabular import TabularField
@@ -23,7 +24,8 @@ class Categories(NamedTuple):
     names: Sequence[str]
     offsets: Ints
     index: Ids  # type: ignore[assignment]
-    values: list[str]
+    values: Floats
+    categories: Sequence[str]
     keys: Spelled
 
     def given(self) -> Flags:
@@ -41,11 +43,21 @@ class CategoricalField(TabularField):
 
     def encode(self, column: Features) -> Categories:
         given = np.flatnonzero(column.given())
-        index, names = column.index[given], column.names
-        values = [value for value in column.values if value is not None]
-        keys = [f"{names[at]}\0{value}" for at, value in zip(index.tolist(), values, strict=True)]
+        index, values = column.index[given], column.values[given]
+        # Only the pairs of feature and value that occur are spelled out.
+        size = len(column.categories)
+        pairs, codes = factorise(index * np.int64(size) + values.astype(np.int64))
+        keys = spell(
+            pack_texts(
+                [
+                    f"{column.names[pair // size]}\0{column.categories[pair % size]}"
+                    for pair in pairs
+                ]
+            )
+        )
+        keys = Spelled(keys.data, keys.spans.take(codes, axis=0), keys.prints[codes])
         offsets = np.searchsorted(given, column.offsets)
-        return Categories(names, offsets, index, values, spell(pack_texts(keys)))
+        return Categories(column.names, offsets, index, values, column.categories, keys)
 
     def reserve(self, items: Categories) -> Ids:
         features = self._admit(items)[items.index]

@@ -139,6 +139,44 @@ def _density_without(x: float, count: float, mean: float, variance: float, floor
     return _density(x, mean, narrowness, height)
 
 
+@inlined
+def _score_values(
+    columns: int,
+    bells: Floats,
+    floors: Floats,
+    index: Ids,
+    numbers: Ids,
+    values: Floats,
+    terms: Ids,
+    out: Floats,
+) -> None:
+    for at in range(len(values)):
+        x, number = values[at], numbers[u64(index[at])]
+        feature = u64(number)
+        if np.isnan(x) or number < 0 or floors[feature] < 0:
+            terms[at] = MISSING if np.isnan(x) else UNKNOWN
+            for column in range(columns):
+                out[at, column] = 0.0
+            continue
+        terms[at] = number
+        for column in range(columns):
+            mean, narrowness = bells[feature, column, 0], bells[feature, column, 1]
+            out[at, column] = _density(x, mean, narrowness, bells[feature, column, 2])
+
+
+@inlined
+def _against_best(columns: int, tempered: bool, out: Floats) -> None:
+    flat = out.reshape(-1)
+    for at in range(len(out)):
+        best = flat[at * columns]
+        for column in range(1, columns):
+            best = max(best, flat[at * columns + column])
+        for column in range(columns):
+            flat[at * columns + column] -= best
+    for at in range(len(flat) if tempered else 0):
+        flat[at] = _TEMPER * flat[at] / (_TEMPER - flat[at])
+
+
 @kernel
 def _score(
     bells: Floats,
@@ -155,27 +193,17 @@ def _score(
     out: Floats,
 ) -> None:
     """evidence_c = -log(v_c) / 2 - (x - m_c)**2 / (2 v_c), less that of the feature's best class."""
-    columns = len(order)
-    for row in range(len(offsets) - 1):
-        for position in range(offsets[row], offsets[row + 1]):
-            at = u64(position)
-            x, number = values[at], numbers[u64(index[at])]
-            feature = u64(number)
-            if np.isnan(x) or number < 0 or floors[feature] < 0:
-                terms[at] = MISSING if np.isnan(x) else UNKNOWN
-                continue
-            terms[at], best = number, -np.inf
-            for column in range(columns):
-                mean, narrowness = bells[feature, column, 0], bells[feature, column, 1]
-                density = _density(x, mean, narrowness, bells[feature, column, 2])
-                if len(own) and own[row] == column and floors[feature] > 0:
-                    count = moments[feature, order[column], 0]
-                    if count < 2:
-                        terms[at] = UNKNOWN
-                    else:
-                        variance = moments[feature, order[column], 2]
-                        density = _density_without(x, count, mean, variance, floors[feature])
-                out[at, column], best = density, max(best, density)
-            for column in range(columns):
-                gap = out[at, column] - best
-                out[at, column] = _TEMPER * gap / (_TEMPER - gap) if tempered else gap
+    if len(order) == 2 and not len(own):  # Compiled with a constant, loops over classes disappear.
+        _score_values(2, bells, floors, index, numbers, values, terms, out)
+        _against_best(2, tempered, out)
+        return
+    _score_values(len(order), bells, floors, index, numbers, values, terms, out)
+    for row, column in enumerate(own):
+        for at in range(offsets[row], offsets[row + 1]):
+            if terms[at] >= 0 and floors[terms[at]] > 0:
+                cell, floor = moments[terms[at], order[column]], floors[terms[at]]
+                if cell[0] < 2:
+                    terms[at] = UNKNOWN
+                else:
+                    out[at, column] = _density_without(values[at], cell[0], cell[1], cell[2], floor)
+    _against_best(len(order), tempered, out)

@@ -60,8 +60,11 @@ def _score(
     lengths: Ints,
 ) -> None:
     """evidence_c = sum over known n-grams w of log(1 + n_wc / alpha) - log(N_c / alpha + V)."""
-    # A dense row may be up to half as wide again as there are classes.
-    sums, scales = np.empty(2 * totals.shape[1]), np.empty(len(order))
+    # A dense row may be wider than there are classes.
+    sums, scales = (
+        np.empty(3 * totals.shape[1] // 2 + 16 * (totals.shape[1] > 16) + 1),
+        np.empty(len(order)),
+    )
     for row in range(len(out)):
         at, end = offsets[row], offsets[row + 1]
         known = _sum_terms(rows, owners, terms, ids, at, end, sums)

@@ -49,7 +49,7 @@ class TabularField(Field):
             value = items.values[at]
             return {
                 "feature": items.names[items.index[at]] or self.name,
-                "value": value if isinstance(value, str) else float(value),
+                "value": items.categories[int(value)] if items.categories else float(value),
             }
 
         return Itemised(items.offsets, values, items.index, describe)
