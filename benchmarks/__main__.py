@@ -28,7 +28,6 @@ PACKAGES = (
     "chdb-core",
     "kafka-python",
     "confluent-kafka",
-    "quixstreams",
 )
 
 
@@ -60,4 +59,5 @@ def main():
         importlib.import_module(f"benchmarks.{suite}").run(options)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,7 @@ from benchmarks.datasets import TEXT_SETS, column, load, shuffled, split, weathe
 from benchmarks.reporting import header, rate, row, timed
 from stream_nb import Bernoulli, Binned, Categorical, Complement, Gaussian, Multinomial, NaiveBayes
 
-ARROW_BYTES = 30_000_000
+ARROW_BYTES = 12_000_000
 
 
 def plain_model(**field):
@@ -32,8 +32,8 @@ def same_features_vectoriser():
     return CountVectorizer(token_pattern=r"[^\W_]+|\S", ngram_range=(1, 2), binary=True)
 
 
-def compare(work, data, peer, size, ours, theirs, rounds=7):
-    our_time, their_time = timed(ours, theirs, rounds=rounds)
+def compare(work, data, peer, size, ours, theirs):
+    our_time, their_time = timed(ours, theirs)
     row(
         work,
         data,
@@ -97,7 +97,6 @@ def beside_clickhouse(database, name, mode, n):
             len(queries),
             lambda o=ours: o(batch),
             lambda s=sql: database.query(s, "Null"),
-            3,
         )
 
 
@@ -119,7 +118,7 @@ def beside_scikit_learn(name, work, make_model, make_vectoriser, alpha, agreemen
         peer.predict(vectoriser.transform(everything)),
         agreement,
     )
-    compare(f"Learn a list{work}", name, "scikit-learn", len(texts), our_fit, their_fit, 5)
+    compare(f"Learn a list{work}", name, "scikit-learn", len(texts), our_fit, their_fit)
     if model.calibrated:
         compare(
             f"Learn a list{work}, and refit",
@@ -128,13 +127,11 @@ def beside_scikit_learn(name, work, make_model, make_vectoriser, alpha, agreemen
             len(texts),
             lambda: our_fit().calibrate(),
             their_fit,
-            3,
         )
     compare(
         *(f"Score a list{work}", name, "scikit-learn", len(everything)),
         lambda: model.predict_proba_many({"text": everything}),
         lambda: peer.predict_proba(vectoriser.transform(everything)),
-        5,
     )
 
 
@@ -170,12 +167,11 @@ def beside_river(name):
     require_agreement(
         model.predict_many(seen), [peer.predict_one(bag(text)) for text in seen], 0.99
     )
-    compare("`learn_one`", name, "river", len(train), lambda: ours(train), lambda: theirs(train), 3)
+    compare("`learn_one`", name, "river", len(train), lambda: ours(train), lambda: theirs(train))
     compare(
         *("`predict_proba_one`", name, "river", len(test)),
         lambda: [model.predict_proba_one({"text": event["text"]}) for event in test],
         lambda: [peer.predict_proba_one(bag(event["text"])) for event in test],
-        3,
     )
     compare(
         "Predict one, then learn it",
@@ -184,7 +180,6 @@ def beside_river(name):
         len(test),
         lambda: ours(test, None, True),
         lambda: theirs(test, True),
-        3,
     )
 
 
@@ -219,7 +214,6 @@ def beside_gaussian_nb():
         len(values),
         our_fit,
         lambda: GaussianNB().fit(values, labels),
-        15,
     )
     compare(
         "Gaussian scoring",
@@ -228,7 +222,6 @@ def beside_gaussian_nb():
         len(values),
         lambda: model.predict_proba_many(values),
         lambda: peer.predict_proba(values),
-        15,
     )
 
 
@@ -252,11 +245,8 @@ def every_kind():
                 lambda: learned(model.clone(), data, labels),
                 lambda: model.predict_proba_many(data),
             )  # noqa: B023
-            cells += [
-                rate(len(data) / seconds)
-                for seconds in timed(*calls, rounds=3 if scale == 1 else 1)
-            ]
-        (explaining,) = timed(lambda: model.explain_many(data[:5000]), rounds=1)  # noqa: B023
+            cells += [rate(len(data) / seconds) for seconds in timed(*calls, seconds=0.5)]
+        (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)  # noqa: B023
         row(
             field.kind,
             name,

@@ -4,15 +4,19 @@ import statistics
 import time
 
 
-def timed(*calls, rounds=7):
-    """The median seconds of each call. They take turns, so a busy moment costs all of them alike."""
-    times = [[] for _ in calls]
-    for _ in range(rounds + 1):
+def timed(*calls, seconds=2.5):
+    """The median seconds of each call. They take turns, so a busy moment costs all of them alike.
+
+    There are as many rounds as fit in the time, up to 25. The first call is warmed up beforehand.
+    """
+    calls[0]()
+    times, deadline = [[] for _ in calls], time.perf_counter() + seconds
+    while not times[0] or (time.perf_counter() < deadline and len(times[0]) < 25):
         for call, spent in zip(calls, times, strict=True):
             began = time.perf_counter()
             call()
             spent.append(time.perf_counter() - began)
-    return [statistics.median(spent[1:]) for spent in times]
+    return [statistics.median(spent) for spent in times]
 
 
 def rate(per_second):

@@ -25,7 +25,13 @@ class Codec:
         self._limits = limits
         module: Any = msgspec.json if self._json else msgspec.msgpack
         self._decode: Callable[[Any], Event] = module.Decoder(dict).decode
-        self.encode: Callable[[Any], bytes] = module.Encoder().encode
+        self._encoder = module.Encoder()
+        self.encode: Callable[[Any], bytes] = self._encoder.encode
+
+    def encode_all(self, values: Sequence[Any]) -> list[bytes]:
+        if self._json:  # One buffer is quicker than many, and JSON escapes its own line breaks.
+            return self._encoder.encode_lines(values).split(b"\n")[:-1]  # type: ignore[no-any-return]
+        return list(map(self.encode, values))
 
     def encode_checked(self, event: Any) -> bytes:
         """Raises `InvalidEvent` unless `decode` would take the result."""

@@ -41,25 +41,9 @@ class Weighting(NamedTuple):
 
 
 @inlined
-def _add_rows(
-    columns: int,
-    offsets: Ints,
-    terms: Ids,
-    values: Floats,
-    lengths: Ints,
-    weights: Floats,
-    exponent: float,
-    logits: Floats,
-) -> None:
-    for row in range(len(offsets) - 1):
-        for at in range(offsets[row], offsets[row + 1]):
-            item = u64(at)
-            if terms[item] >= 0:
-                factor = weights[u64(terms[item])]
-                if exponent:
-                    factor /= np.float64(max(lengths[item], 1)) ** exponent
-                for column in range(columns):
-                    logits[row, column] += factor * values[item, column]
+def _factor(item: int, terms: Ids, lengths: Ints, weights: Floats, exponent: float) -> Any:
+    weight = weights[u64(terms[item])]
+    return weight / np.float64(max(lengths[item], 1)) ** exponent if exponent else weight
 
 
 @kernel
@@ -72,10 +56,24 @@ def add_evidence(
     exponent: float,
     logits: Floats,
 ) -> None:
-    if logits.shape[1] == 2:  # Compiled with a constant, the loop over classes disappears.
-        _add_rows(2, offsets, terms, values, lengths, weights, exponent, logits)
-    else:
-        _add_rows(logits.shape[1], offsets, terms, values, lengths, weights, exponent, logits)
+    for row in range(len(offsets) - 1):
+        items = range(u64(offsets[row]), u64(offsets[row + 1]))
+        if logits.shape[1] == 2:  # The same sums, kept in registers.
+            first, second = logits[row, 0], logits[row, 1]
+            for item in items:
+                if terms[item] >= 0:
+                    factor = _factor(item, terms, lengths, weights, exponent)
+                    first, second = (
+                        first + factor * values[item, 0],
+                        second + factor * values[item, 1],
+                    )
+            logits[row, 0], logits[row, 1] = first, second
+            continue
+        for item in items:
+            if terms[item] >= 0:
+                factor = _factor(item, terms, lengths, weights, exponent)
+                for column in range(logits.shape[1]):
+                    logits[row, column] += factor * values[item, column]
 
 
 @inlined

@@ -66,6 +66,8 @@ class Scorer:
 
     def logits(self, items: Sequence[Any], rows: int, familiar: Ints | None = None) -> Floats:
         """The weighted evidence of all fields, without `bias`."""
+        if len(items) == 1 and self.fields[0].is_text and not self.calibrated:
+            return self.fields[0].evidence(items[0], False, familiar).values
         logits = np.zeros((rows, len(self.bias)))
         for field, encoded, weighting in zip(self.fields, items, self.weightings, strict=True):
             add_evidence(*field.evidence(encoded, self.calibrated, familiar), *weighting, logits)

@@ -24,6 +24,7 @@ from stream_nb.errors import (
 )
 from stream_nb.transport import base
 from stream_nb.transport.base import Messages, Offsets, Partition, Records, Topic
+from stream_nb.transport.partitioning import partitions_for
 from stream_nb.transport.settings import KafkaSettings
 
 _COLUMNS = ("topic", "partition", "offset", "timestamp", "key", "value", "headers")
@@ -232,8 +233,11 @@ class _Producer(base.Producer):
                 b"" if value is key is None else value
                 for key, value in zip(messages.keys, values, strict=True)
             ]
-        columns = (values, messages.keys, headers, messages.partitions or repeat(None))
         with _translated():
+            # The client's own partitioner hashes in pure Python, a key at a time.
+            count = len(self._producer.partitions_for(messages.topic))
+            partitions = messages.partitions or partitions_for(messages.keys, count)
+            columns = (values, messages.keys, headers, partitions)
             self._unconfirmed += map(self._producer.send, repeat(messages.topic), *columns)
 
     def flush(self) -> None:

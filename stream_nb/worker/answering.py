@@ -62,9 +62,7 @@ class Answering(Relay):
             answers = answer(self._model, self._serving, parsed.events, parsed.batch)
         queries = records.take(parsed.rows)
         sources = map(Source, repeat(self._topics.queries), queries["partition"], queries["offset"])
-        values = list(
-            map(self._codec.encode, predictions(answers, self._serving, parsed.events, sources))
-        )
+        values = self._codec.encode_all(predictions(answers, self._serving, parsed.events, sources))
         headers = queries["headers"] if any(queries["headers"]) else None
         messages = Messages(self._topics.predictions, queries["key"], values, headers)
 

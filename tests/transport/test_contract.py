@@ -28,7 +28,7 @@ def test_records_keep_their_key_value_and_headers(rig):
 def test_keys_choose_partitions_as_in_java(rig):
     from kafka.partitioner.default import murmur2  # noqa: PLC0415
 
-    keys = [b"%d" % number for number in range(30)]
+    keys = [bytes(range(200, 200 + size)) for size in range(1, 40)]
     with rig.client.producer() as producer, rig.client.consumer() as consumer:
         producer.send(Messages(rig.topic("labels"), keys, keys))
         producer.flush()

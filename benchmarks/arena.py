@@ -1,0 +1,153 @@
+"""Fresh topics on a broker, with a worker or a peer running between them."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+import uuid
+from itertools import cycle, islice
+from pathlib import Path
+
+import msgspec
+
+from stream_nb.config import Config
+from stream_nb.demo.processes import Child, LocalBroker, wait_for
+from stream_nb.transport import client_for
+from stream_nb.transport.base import Messages
+from stream_nb.worker.topics import create_topics
+from tests.gate import Gate
+from tests.rig import Worker, overlaid, toml
+
+PLAIN = {"model": {"calibration": "none", "fields": {"text": {"mode": "token"}}}}
+HERE = Path(__file__).parent.absolute()
+
+
+@contextlib.contextmanager
+def broker_for(options):
+    if options.broker:
+        yield options.broker
+        return
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalBroker(Path(folder)) as broker,
+        contextlib.closing(Gate(broker.address, for_noida=True)) as gate,
+    ):
+        yield gate.address
+
+
+class Arena(contextlib.ExitStack):
+    def __init__(self, broker, **tables):
+        super().__init__()
+        self.broker, self.name = broker, f"bench-{uuid.uuid4().hex[:8]}"
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        roles = [
+            "labels",
+            "queries",
+            "predictions",
+            "dead_letters",
+            *["feedback"] * ("feedback" in tables),
+        ]
+        self._tables = overlaid(
+            {
+                "kafka": {"bootstrap_servers": broker, "group": self.name},
+                "topics": {role: f"{self.name}.{role}" for role in roles},
+                "model": {"fields": {"text": {"kind": "multinomial"}}},
+                "snapshots": {"location": str(self.folder / "state")},
+            },
+            tables,
+        )
+        self.settings = Config(self.config(kafka={"client": "confluent"})).worker()
+        self.client = client_for(self.settings.kafka)
+        with self.client.cluster() as cluster:
+            create_topics(cluster, self.settings)
+            self._sizes = cluster.describe(self.settings.topics.names())
+        self.producer = self.enter_context(self.client.producer())
+        self._probe = self.enter_context(self.client.consumer())
+
+    def config(self, **changes):
+        path = self.folder / "worker.toml"
+        path.write_text(toml(overlaid(self._tables, changes)))
+        return path
+
+    def partitions(self, role):
+        topic = f"{self.name}.{role}"
+        return [(topic, partition) for partition in range(self._sizes[topic].partitions)]
+
+    def fill(self, role, events, count, keys=("text", "label"), first=0):
+        """Cycle through the events, each with an id of its own."""
+        numbered = enumerate(islice(cycle(events), count), first)
+        while part := list(islice(numbered, 20_000)):
+            values = [
+                msgspec.json.encode({"id": n} | {key: event[key] for key in keys})
+                for n, event in part
+            ]
+            self.producer.send(
+                Messages(f"{self.name}.{role}", [b"%d" % n for n, _ in part], values)
+            )
+            self.producer.flush()
+
+    def size(self, role):
+        return sum(self._probe.latest(self.partitions(role)).values())
+
+    def worker(self, *arguments, **changes):
+        return self.enter_context(Worker(self.config(**changes), *arguments))
+
+    def peer(self, name, training):
+        file = self.folder / "training.jsonl"
+        file.write_text("".join(json.dumps(event) + "\n" for event in training))
+        python = (
+            HERE.parent / ".venv-quix/bin/python" if name.startswith("Quix") else sys.executable
+        )
+        command = [python, HERE / "peers.py", name, self.broker, self.name, file]
+        return self.enter_context(Child(command, self.folder / "peer.log"))
+
+    def rate(self, process, progress, total, seconds=6):
+        """Records a second, from the first tenth of the time or of the records until either runs out."""
+        wait_for(lambda: process.require_alive() or progress(), "the first record")
+        began, samples = time.monotonic(), []
+        while (not samples or samples[-1][1] < total) and (
+            len(samples) < 3 or time.monotonic() < began + seconds
+        ):
+            process.require_alive()
+            if (done := progress()) != (samples[-1][1] if samples else 0):
+                samples.append((time.monotonic(), done))
+            time.sleep(0.03)
+        (start, before), (stop, after) = samples[len(samples) // 10], samples[-1]
+        return (after - before) / (stop - start)
+
+    def answers(self, count):
+        """Some predictions, as a label for each id."""
+        with self.client.consumer() as consumer:
+            consumer.assign(dict.fromkeys(self.partitions("predictions"), 0))
+            found = {}
+            wait_for(
+                lambda: (
+                    found.update(
+                        (a["id"], a.get("label"))
+                        for a in map(json.loads, consumer.poll(0.2)["value"])
+                    )
+                    or len(found) >= count
+                ),
+                "answers",
+            )
+        return found
+
+
+def resident_megabytes(process, key="VmRSS"):
+    return int(re.search(rf"{key}:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
+
+
+def processor_seconds(child):
+    fields = Path(f"/proc/{child.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def paused(child):
+    child.process.send_signal(signal.SIGSTOP)
+    yield
+    child.process.send_signal(signal.SIGCONT)

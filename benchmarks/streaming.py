@@ -1,0 +1,90 @@
+"""Topic to topic: the worker beside the loops that users write, each draining a backlog of queries."""
+
+import time
+
+from benchmarks.arena import PLAIN, Arena, broker_for, paused
+from benchmarks.datasets import shuffled, split
+from benchmarks.library import plain_model, require_agreement
+from benchmarks.reporting import header, rate, row
+
+PEERS = {
+    "kafka-python": ("kafka-python with river", "kafka-python, copying only"),
+    "confluent": (
+        "confluent with scikit-learn",
+        "Quix Streams with river",
+        "confluent, copying only",
+    ),
+}
+BACKLOGS = {"sms_spam": 1_000_000, "banking77": 700_000, "spamassassin": 70_000}
+
+
+def drain(broker, name, client=None, peer=None, **tables):
+    rows = shuffled(name)
+    training = split(rows)[0]
+    count = BACKLOGS[name] // (1 if "confluent" in (client or peer) else 3)
+    with Arena(broker, **tables) as arena:
+        arena.fill("labels", training, len(training))
+        # River does not ignore unknown words, so its answers are compared on texts with none.
+        arena.fill("queries", rows, count, ["text"])
+        process = arena.peer(peer, training) if peer else arena.worker(kafka={"client": client})
+        measured = arena.rate(process, lambda: arena.size("predictions"), count)
+        process.kill()
+        if "copying" not in (peer or ""):
+            model = plain_model()
+            model.learn_many(training, [event["label"] for event in training])
+            answers = {
+                n: label
+                for n, label in arena.answers(2000).items()
+                if n % len(rows) < len(training)
+            }
+            expected = model.predict_many([rows[n % len(rows)] for n in answers])
+            require_agreement(
+                expected, list(answers.values()), 0.99 if peer or tables == PLAIN else 0.7
+            )
+    return measured
+
+
+def mixed(broker, client):
+    """A flood of labels and a flood of queries at once."""
+    rows, count = shuffled("sms_spam"), 300_000
+    with Arena(broker) as arena:
+        worker = arena.worker(kafka={"client": client}, http={"listen": "127.0.0.1:0"})
+        worker.wait_until_ready()
+        with paused(worker):
+            arena.fill("labels", rows, count)
+            arena.fill("queries", rows, count, ["text"])
+        samples = []
+        while not samples or max(samples[-1][1:]) < 0.9 * count:
+            samples.append(
+                (
+                    time.monotonic(),
+                    worker.metric("labels_total"),
+                    worker.metric("predictions_total"),
+                )
+            )
+            time.sleep(0.2)
+    first = next((sample for sample in samples[:-1] if min(sample[1:])), samples[0])
+    seconds, *done = (after - before for before, after in zip(first, samples[-1], strict=True))
+    return [count / seconds for count in done]
+
+
+def run(options):
+    with broker_for(options) as broker:
+        header("Topic to topic", "Data", "stream_nb", "Peer", "Peer's rate", "Ratio")
+        for name in BACKLOGS:
+            for client, peers in PEERS.items():
+                ours = drain(broker, name, client, **PLAIN)
+                for peer in peers:
+                    theirs = drain(broker, name, peer=peer)
+                    row(client, name, rate(ours), peer, rate(theirs), f"{ours / theirs:.2f}x")
+        header(
+            "Client, on sms_spam with default settings",
+            "At least once",
+            "Exactly once",
+            "Explained",
+            "Labels and queries at once",
+        )
+        for client in PEERS:
+            variants = ({}, {"kafka": {"delivery": "exactly-once"}}, {"output": {"explain": 5}})
+            rates = [rate(drain(broker, "sms_spam", client, **tables)) for tables in variants]
+            row(client, *rates, " and ".join(map(rate, mixed(broker, client))))
