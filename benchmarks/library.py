@@ -67,7 +67,8 @@ def beside_clickhouse(database, name, mode, n):
         f"SELECT arrayJoin(naiveBayesNgrams(assumeNotNull(text), {n}, '{mode}')) AS ngram, class_id, count() AS count "
         "FROM Python(documents) GROUP BY ALL",
         "CREATE DICTIONARY model (ngram String, class_id UInt32, count UInt64) PRIMARY KEY ngram "
-        f"SOURCE(CLICKHOUSE(TABLE 'counts')) LAYOUT(NAIVE_BAYES(class_attribute 'class_id' n {n} mode '{mode}')) LIFETIME(0)",
+        "SOURCE(CLICKHOUSE(TABLE 'counts')) "
+        f"LAYOUT(NAIVE_BAYES(class_attribute 'class_id' n {n} mode '{mode}')) LIFETIME(0)",
     ):
         database.query(statement)
     model = NaiveBayes(
@@ -129,7 +130,10 @@ def beside_scikit_learn(name, work, make_model, make_vectoriser, alpha, agreemen
             their_fit,
         )
     compare(
-        *(f"Score a list{work}", name, "scikit-learn", len(everything)),
+        f"Score a list{work}",
+        name,
+        "scikit-learn",
+        len(everything),
         lambda: model.predict_proba_many({"text": everything}),
         lambda: peer.predict_proba(vectoriser.transform(everything)),
     )
@@ -169,7 +173,10 @@ def beside_river(name):
     )
     compare("`learn_one`", name, "river", len(train), lambda: ours(train), lambda: theirs(train))
     compare(
-        *("`predict_proba_one`", name, "river", len(test)),
+        "`predict_proba_one`",
+        name,
+        "river",
+        len(test),
         lambda: [model.predict_proba_one({"text": event["text"]}) for event in test],
         lambda: [peer.predict_proba_one(bag(event["text"])) for event in test],
     )
@@ -244,9 +251,9 @@ def every_kind():
             calls = (
                 lambda: learned(model.clone(), data, labels),
                 lambda: model.predict_proba_many(data),
-            )  # noqa: B023
+            )
             cells += [rate(len(data) / seconds) for seconds in timed(*calls, seconds=0.5)]
-        (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)  # noqa: B023
+        (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)
         row(
             field.kind,
             name,

@@ -86,7 +86,7 @@ def with_scikit_learn():
                     "probability": best[0],
                     "probabilities": dict(zip(labels, best)),
                 }
-            )  # noqa: B905
+            )
             for query, labels, best in rows
         ]
 

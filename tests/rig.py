@@ -26,7 +26,7 @@ from stream_nb.transport.settings import KafkaSettings
 
 PARTITIONS = 3
 ROLES = ("labels", "queries", "predictions", "dead_letters")
-_LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def tickets(count, seed=1):
@@ -58,12 +58,15 @@ def overlaid(base, changes):
 
 
 class Worker(WorkerProcess):
+    @property
+    def address(self):
+        self.wait_for_log("serving health")
+        return "127.0.0.1:" + re.search(r"port (\d+)", self.log)[1]
+
     def get(self, path):
         """The status and the body."""
-        self.wait_for_log("serving health")
-        port = re.search(r"port (\d+)", self.log)[1]
         try:
-            with _LOOPBACK.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
+            with LOOPBACK.open(f"http://{self.address}{path}", timeout=30) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()

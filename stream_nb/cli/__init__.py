@@ -17,9 +17,19 @@ def commands() -> None:
 
 
 for _command in (
-    *(kafka.demo, kafka.check, kafka.run, kafka.send, kafka.replay),
-    *(models.init, models.train, models.predict, models.merge, models.inspect),
-    *(evaluating.evaluate, counts.counts, models.compile_kernels),
+    kafka.demo,
+    kafka.check,
+    kafka.run,
+    kafka.send,
+    kafka.replay,
+    models.init,
+    models.train,
+    models.predict,
+    models.merge,
+    models.inspect,
+    evaluating.evaluate,
+    counts.counts,
+    models.compile_kernels,
 ):
     commands.add_command(_command)
 

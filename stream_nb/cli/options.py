@@ -112,12 +112,12 @@ def parse_offsets(context: object, option: click.Parameter, text: str | None) ->
 
 def parse_time(context: object, option: object, text: str | None) -> int | None:
     """Milliseconds since 1970. A time with no zone is in UTC, so that every machine reads it alike."""
+    if text is None:
+        return None
     try:
-        moment = None if text is None else datetime.datetime.fromisoformat(text)
+        moment = datetime.datetime.fromisoformat(text)
     except ValueError:
         raise click.BadParameter(
             "give an ISO 8601 time, as in 2026-03-01 or 2026-03-01T12:00:00Z"
         ) from None
-    return moment and max(
-        0, round(1000 * moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp())
-    )
+    return max(0, round(1000 * moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()))

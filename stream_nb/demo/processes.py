@@ -58,9 +58,12 @@ class Child:
             )
 
     def wait_for_log(self, text: str) -> None:
-        wait_for(
-            lambda: text in self.log or self.require_alive(), f"{self._log.stem} to log {text!r}"
-        )  # type: ignore[func-returns-value]
+        def logged() -> bool:
+            if not (found := text in self.log):
+                self.require_alive()
+            return found
+
+        wait_for(logged, f"{self._log.stem} to log {text!r}")
 
     def stop(self) -> int:
         """Send SIGTERM, and return the exit status."""

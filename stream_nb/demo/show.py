@@ -55,9 +55,8 @@ def show(events: list[Event], source: str | None, say: Say) -> None:
         broker = stack.enter_context(LocalBroker(folder))
         config = folder / "worker.toml"
         config.write_text(_CONFIG.format(address=broker.address) + tables, "utf-8")
-        say(
-            f"A private broker is running on {broker.address}. The events are {'from ' + source if source else 'synthetic support tickets'}."
-        )
+        origin = f"from {source}" if source else "synthetic support tickets"
+        say(f"A private broker is running on {broker.address}. The events are {origin}.")
         say("Starting `stream-nb run`. Its first start compiles kernels, which takes a while.")
         demo = _Demo(stack, config, say)
         queries, labels = demo.split(events, source)

@@ -48,7 +48,7 @@ class Parser:
         if (blank := batch.blank()).any():
             paths = ", ".join(field_paths(self._model.settings))
             fault = InvalidEvent(f"the event has none of the model's fields: {paths}", "no_fields")
-            faults += [(rows[at], fault) for at in blank.nonzero()[0]]
+            faults += [(rows[at], fault) for at in blank.nonzero()[0].tolist()]
             rows, events = _without(rows, events, faults)
             batch, targets = self._pack(events)
         return Parsed(rows, events, batch, targets, sorted(faults, key=lambda fault: fault[0]))

@@ -91,7 +91,7 @@ def _explain_wanted(
         (usual or _EXPLAINED_BY_DEFAULT) if ask is True else ask if isinstance(ask, int) else usual
         for ask in asked
     ]
-    explanations, start = {}, 0
+    explanations, start = dict[int, Any](), 0
     for stop in range(1, batch.size + 1):
         if stop == batch.size or wanted[stop] != wanted[start]:
             if wanted[start] > 0:

@@ -32,7 +32,7 @@ class Output(Settings, frozen=True, kw_only=True):
     carry: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require(self.top == "all" or self.top > 0, "top", 'above 0, or "all"', self.top)  # type: ignore[operator]
+        require(self.top == "all" or self.top > 0, "top", 'above 0, or "all"', self.top)
         require_whole("explain", self.explain, 0, MAX_EXPLAINED)
 
 

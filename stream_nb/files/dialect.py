@@ -28,7 +28,7 @@ class Dialect(NamedTuple):
 
 
 def _reader(lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool) -> Any:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     # ", " between cells is common in typed files. A tab is never followed by padding.
     return csv.reader(
         lines,

@@ -42,12 +42,10 @@ class Source:
         self.encoding = encoding
 
     def __enter__(self) -> "Source":
+        self._file: Any = sys.stdin.buffer
         try:
-            self._file: Any = (
-                sys.stdin.buffer
-                if self._path == "-"
-                else self._stack.enter_context(Path(self._path).open("rb"))
-            )
+            if self._path != "-":
+                self._file = self._stack.enter_context(Path(self._path).open("rb"))
         except OSError as error:
             raise InvalidFile(f"cannot read {self.name}: {error.strerror}") from None
         status = os.fstat(self._file.fileno())

@@ -13,6 +13,7 @@ from stream_nb.model.kernels import (
     Prints,
     kernel,
     offsets_of,
+    pack,
     read_only,
     u64,
     unpack,
@@ -50,8 +51,8 @@ class Bags(NamedTuple):
             for start, end in np.stack([self.offsets[rows], self.offsets[rows + 1]], 1).tolist():
                 self.keys[start:end].sort()
 
-    def state(self) -> list[bytes]:
-        return [array.tobytes() for array in self[:3]]
+    def state(self) -> list[memoryview]:
+        return list(map(pack, self[:3]))
 
     @classmethod
     def from_state(cls, state: list[bytes]) -> "Bags":
@@ -70,13 +71,7 @@ class Bags(NamedTuple):
 
 @kernel
 def _add_hashes(
-    offsets: Ints,
-    keys: Prints,
-    bits: Prints,
-    index: Ids,
-    salt: int,
-    hashes: Prints,
-    sizes: Ints,
+    offsets: Ints, keys: Prints, bits: Prints, index: Ids, salt: int, hashes: Prints, sizes: Ints
 ) -> None:
     for row in range(len(hashes)):
         total: Any = u64(salt)

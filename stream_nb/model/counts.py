@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from stream_nb.model.kernels import (
     Floats,
     Ids,
     Ints,
+    i64,
     inlined,
     kernel,
     offsets_of,
+    pack,
     u64,
     unpack,
     with_room,
@@ -27,6 +29,19 @@ START, WIDTH, POSITIVES = range(3)
 ONE_GROUP: Ids = np.zeros(0, np.int32)
 _NO_TRAIL: Ints = np.zeros(0, np.int64)
 _BLOCK = 2**20
+
+
+class Table(NamedTuple):
+    """The arrays of `Counts`, as kernels take them."""
+
+    rows: Ids
+    owners: Any
+    cells: Ints
+    terms: Floats
+    totals: Ints
+    sizes: Ints
+    logs: Floats
+    alpha: float
 
 
 class Counts:
@@ -48,6 +63,20 @@ class Counts:
         self.totals = np.zeros((1, 2), np.int64)
         self.sizes = np.zeros(1, np.int64)
         self._used = 0
+
+    @property
+    def arrays(self) -> Table:
+        """They are replaced as they grow, so this is good until the next change."""
+        return Table(
+            self.rows,
+            self.owners,
+            self.cells,
+            self.terms,
+            self.totals,
+            self.sizes,
+            self.logs,
+            self.alpha,
+        )
 
     def make_room(self, classes: int, groups: int = 1) -> None:
         """Cover every key interned so far. Call it before adding or scoring new ones."""
@@ -71,9 +100,16 @@ class Counts:
         done = 0
         while True:
             done, self._used = _add(
-                *(self.rows, self.owners, self.cells, self.terms, self.totals, self.sizes),
-                *(self._used, self.width, self.logs, self.alpha),
-                *(ids, offsets, classes, weights, groups, trail, done),
+                self.arrays,
+                self._used,
+                self.width,
+                ids,
+                offsets,
+                classes,
+                weights,
+                groups,
+                trail,
+                done,
             )
             if done == len(ids):
                 return
@@ -89,7 +125,7 @@ class Counts:
         ids = self.keys.in_canonical_order(_live_keys(rows, self.cells))
         ranks, classes, counts = _list_cells(rows, self.owners, self.cells, ids, self._used)
         by_class = np.argsort(classes, kind="stable")
-        bounds = offsets_of(np.bincount(classes))
+        bounds = np.searchsorted(classes[by_class], np.arange(self.width + 1, dtype=np.int16))
         parts = ((c, by_class[bounds[c] : bounds[c + 1]]) for c in range(len(bounds) - 1))
         return ids, ((c, ranks[part], counts[part]) for c, part in parts if len(part))
 
@@ -106,12 +142,12 @@ class Counts:
         ids, cells = self.nonzero()
         keys = self.keys.packed(ids)
         classes = {
-            labels[c]: [np.diff(ranks, prepend=0).astype(np.int32).tobytes(), counts.tobytes()]
+            labels[c]: [pack(np.diff(ranks, prepend=0).astype(np.int32)), pack(counts)]
             for c, ranks, counts in cells
         }
         return {
-            "keys": keys.data.tobytes(),
-            "lengths": np.diff(keys.offsets).astype(np.int32).tobytes(),
+            "keys": pack(keys.data),
+            "lengths": pack(np.diff(keys.offsets).astype(np.int32)),
             "classes": dict(sorted(classes.items())),
         }
 
@@ -198,16 +234,9 @@ def _move_row(
 
 @kernel
 def _add(
-    rows: Ids,
-    owners: Any,
-    cells: Ints,
-    terms: Floats,
-    totals: Ints,
-    sizes: Ints,
+    table: Table,
     used: int,
     width: int,
-    logs: Floats,
-    alpha: float,
     ids: Ids,
     offsets: Ints,
     classes: Ints,
@@ -217,6 +246,7 @@ def _add(
     begin: int,
 ) -> tuple[int, int]:
     """Add from item `begin` until the cells run out. Returns where it stopped, and cells used."""
+    rows, owners, cells, terms, totals, sizes, logs, alpha = table
     for row in range(len(classes)):
         owner, weight = classes[row], weights[row]
         for index in range(max(begin, offsets[row]), offsets[row + 1]):
@@ -235,8 +265,8 @@ def _add(
             if before <= 0 or after <= 0:
                 owners[u64(cell)] = owner
                 known = rows[u64(key), POSITIVES] > 0
-                rows[u64(key), POSITIVES] += np.int64(after > 0) - np.int64(before > 0)
-                sizes[u64(group)] += np.int64(rows[u64(key), POSITIVES] > 0) - np.int64(known)
+                rows[u64(key), POSITIVES] += i64(after > 0) - i64(before > 0)
+                sizes[u64(group)] += i64(rows[u64(key), POSITIVES] > 0) - i64(known)
             if len(trail):
                 trail[index] = before
     return len(ids), used

@@ -20,8 +20,8 @@ def factorise(column: Any) -> tuple[list[Any], Ints]:
         if high - low < 2**16:
             shifted = column.astype(np.int64) - low
             used = np.bincount(shifted) > 0
-            distinct = (np.flatnonzero(used) + low).astype(column.dtype)
-            return distinct.tolist(), (np.cumsum(used) - 1)[shifted]
+            present = (np.flatnonzero(used) + low).astype(column.dtype)
+            return present.tolist(), (np.cumsum(used) - 1)[shifted]
     values = keys = as_list(column)
     try:
         places = dict.fromkeys(values)

@@ -41,7 +41,7 @@ class Features(NamedTuple):
 
     def given(self) -> Flags:
         """Which values are not missing."""
-        return ~np.isnan(self.values)  # type: ignore[no-any-return]
+        return ~np.isnan(self.values)
 
     def blank(self) -> Flags:
         """Which rows have no value at all."""
@@ -172,7 +172,7 @@ def _from_grid(names: Sequence[str], values: Any, rows: int, most: int) -> Featu
 
 
 def _from_rows(rows: Sequence[Any], most: int) -> Features:
-    values: list[Any] = []
+    values: Any = []  # The caller turns them into floats.
     layouts: dict[Any, tuple[int, tuple[str, ...], Callable[[Any], Sequence[Any]]]] = {}
     shapes = []
     for row in rows:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_nb.model.kernels import Ints, kernel, u64, with_room
+from stream_nb.model.kernels import Ints, i64, kernel, u64, with_room
 
 
 class Histogram:
@@ -50,9 +50,9 @@ def _search(known: Ints, codes: Ints) -> Ints:
     recent = np.zeros(1 << bits, np.int32)
     for index, code in enumerate(codes):
         slot = (u64(code) * u64(0x9E3779B97F4A7C15)) >> u64(64 - bits)
-        low, span = np.int64(recent[slot]), len(known)
+        low, span = i64(recent[slot]), len(known)
         if span and known[u64(low)] != code:
-            low = np.int64(0)
+            low = i64(0)
             while span > 1:
                 half = span >> 1
                 low += half * (known[u64(low + half)] <= code)

@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 # Numba tests a signed index for wrapping round, so hot loops index with `u64(i)`.
 # The trap: a u64 added to a signed integer makes a float.
 u64: Any = np.uint64
+i64: Any = np.int64
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -103,8 +104,13 @@ def read_only(array: _Array) -> _Array:
     return cast(_Array, view)
 
 
+def pack(array: NDArray[Any]) -> memoryview:
+    """An array's bytes, not copied: copying a large one holds the GIL, which stalls answers."""
+    return np.ascontiguousarray(array).view(np.uint8).data
+
+
 def unpack(raw: bytes, dtype: type[np.generic]) -> NDArray[Any]:
-    """A writable array from the bytes of `array.tobytes()`."""
+    """A writable array from the result of `pack`."""
     return np.frombuffer(raw, dtype).copy()
 
 

@@ -1,12 +1,13 @@
 """A hash table that numbers byte strings in order of arrival."""
 
 import secrets
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_nb.model.fingerprints import HASHED, SHORT, SLACK, fingerprint_spans, same_bytes
-from stream_nb.model.kernels import Bytes, Ids, Ints, Prints, inlined, kernel, u64, with_room
+from stream_nb.model.kernels import Bytes, Ids, Ints, Prints, i64, inlined, kernel, u64, with_room
 from stream_nb.model.texts import Texts
 
 UNLIMITED = 2**31 - 2
@@ -82,8 +83,19 @@ class Keys:
 
     def _look_up(self, keys: Any, ids: Ids, start: int, most: int, room: int) -> tuple[int, int]:
         return _look_up(
-            *(self._slots, self._prints, self._ends, self._text, self._salt, self.size),
-            *(keys.data, keys.spans, keys.prints, ids, start, most, room),
+            self._slots,
+            self._prints,
+            self._ends,
+            self._text,
+            self._salt,
+            self.size,
+            keys.data,
+            keys.spans,
+            keys.prints,
+            ids,
+            start,
+            most,
+            room,
         )
 
     def _grow(self, more: int, text_size: int, spread: int) -> None:
@@ -111,7 +123,7 @@ class Keys:
     def listed(self, ids: Ints) -> list[bytes]:
         texts = self.packed(ids)
         data, offsets = texts.data.tobytes(), texts.offsets.tolist()
-        return [data[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+        return [data[start:end] for start, end in pairwise(offsets)]
 
 
 @inlined
@@ -167,7 +179,7 @@ def _look_up(
         if most and found < 0:
             length = spans[at, 1] if key >= HASHED else 0
             if size >= most or (length and ends[size] + length > room):
-                return np.int64(index), size
+                return i64(index), size
             begin = ends[size]
             for step in range(length):
                 text[u64(begin + step)] = data[u64(spans[at, 0] + step)]
@@ -192,7 +204,7 @@ def _refill(slots: Ids, stored: Prints, salt: int) -> None:
 def _pack(stored: Prints, ends: Ints, text: Bytes, ids: Ints) -> tuple[Bytes, Ints]:
     offsets = np.zeros(len(ids) + 1, np.int64)
     for index, key in enumerate(ids):
-        short = np.int64(stored[key] >> u64(56))
+        short = i64(stored[key] >> u64(56))
         offsets[index + 1] = offsets[index] + (
             short if short <= SHORT else ends[key + 1] - ends[key]
         )

@@ -5,7 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.model.fingerprints import HASHED, SLACK, fingerprint_spans, mix, same_bytes
-from stream_nb.model.kernels import Bytes, Flags, Ids, Ints, Prints, inlined, kernel, read_only, u64
+from stream_nb.model.kernels import (
+    Bytes,
+    Flags,
+    Ids,
+    Ints,
+    Prints,
+    i64,
+    inlined,
+    kernel,
+    read_only,
+    u64,
+)
 from stream_nb.model.settings import TextSettings
 from stream_nb.model.texts import Texts
 from stream_nb.model.words import fold_words
@@ -98,7 +109,7 @@ def _cut_tokens(data: Bytes, offsets: Ints, out: Bytes, marks: Ids, firsts: Ints
         inside = 0
         for at in range(offsets[row], offsets[row + 1]):
             byte = data[u64(at)]
-            solid = np.int64(_IS_SOLID[byte])
+            solid = i64(_IS_SOLID[byte])
             out[u64(size)] = _EVENED[byte]
             size += solid | inside
             marks[u64(count + 1)] = size

@@ -27,7 +27,7 @@ class Entries(NamedTuple):
     bags: list[Bags]
 
     def take(self, rows: Ints) -> "Entries":
-        hashes, classes, weights, sizes = (column[rows] for column in self[:4])  # type: ignore[call-overload]
+        hashes, classes, weights, sizes = (column[rows] for column in self[:4])
         return Entries(hashes, classes, weights, sizes, [bags.take(rows) for bags in self.bags])
 
 
@@ -71,7 +71,7 @@ class Sample:
     def _settle(self, parts: list[Entries]) -> Entries:
         hashes, classes, weights, sizes = (
             np.concatenate([part[i] for part in parts]) for i in range(4)
-        )  # type: ignore[arg-type]
+        )
         # A retracted event keeps its slot but not its content, so a mention with weight leads.
         order = np.lexsort((weights == 0, hashes, classes))
         order = order[hashes[order] < self._ceilings[classes[order]]]
@@ -97,11 +97,11 @@ class Sample:
         return (ranks < most) & (ends[1:] - ends[firsts] <= ITEMS // mentioned)
 
     def state(self, labels: Sequence[str]) -> dict[str, Any]:
-        entries, state = self.entries(), {}
-        for label, number in (
-            sorted(zip(labels, range(len(labels)), strict=True)) if entries else ()
-        ):
-            part = entries.take(np.arange(*np.searchsorted(entries.classes, [number, number + 1])))  # type: ignore[union-attr]
+        state: dict[str, Any] = {}
+        if (entries := self.entries()) is None:
+            return state
+        for label, number in sorted(zip(labels, range(len(labels)), strict=True)):
+            part = entries.take(np.arange(*np.searchsorted(entries.classes, [number, number + 1])))
             if len(part.hashes) or self._ceilings[number] < _OPEN:
                 state[label] = {
                     "ceiling": int(self._ceilings[number]),

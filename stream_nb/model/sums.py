@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64, with_room
+from stream_nb.model.kernels import Floats, Ids, Ints, i64, inlined, kernel, u64, with_room
 
 # A cell is a count, a load, then two's-complement integers as 32-bit digits in 64-bit words.
 # Carries wait until the load (the weight added since the last carry) could overflow a word.
@@ -46,8 +46,15 @@ class Sums:
         new = min(len(values), len(features) * self._cell_of.shape[1])
         self._cells = with_room(self._cells, min(self._used + new, self._cell_of.size + 1))
         self._used = _add(
-            *(self._cell_of, self._cells, self._used),
-            *(offsets, index, features, values.view(np.int64), classes, weights),
+            self._cell_of,
+            self._cells,
+            self._used,
+            offsets,
+            index,
+            features,
+            values.view(np.int64),
+            classes,
+            weights,
         )
 
     def add_totals(self, feature: int, owner: int, totals: Totals) -> None:
@@ -157,7 +164,7 @@ def _add(
             if exponent == 0x7FF:  # NaN
                 continue
             feature = u64(features[u64(index[u64(at)])])
-            cell = np.int64(cell_of[feature, owner])
+            cell = i64(cell_of[feature, owner])
             if cell == 0:
                 cell_of[feature, owner] = cell = used
                 used += 1
@@ -167,7 +174,7 @@ def _add(
                 if partial[slot, _HELD]:
                     _flush(cells, partial, slot)
                 partial[slot, _TAG] = tag
-            mantissa = (value & (2**52 - 1)) | np.int64(exponent != 0) << 52
+            mantissa = (value & (2**52 - 1)) | i64(exponent != 0) << 52
             a, b = mantissa >> 26, mantissa & (2**26 - 1)
             partial[slot, _HELD] += 1
             partial[slot, _M] += mantissa

@@ -10,7 +10,17 @@ from importlib import resources
 import msgspec
 import numpy as np
 
-from stream_nb.model.kernels import Bytes, Ids, Ints, inlined, kernel, offsets_of, read_only, u64
+from stream_nb.model.kernels import (
+    Bytes,
+    Ids,
+    Ints,
+    i64,
+    inlined,
+    kernel,
+    offsets_of,
+    read_only,
+    u64,
+)
 from stream_nb.model.texts import Texts
 
 _SPACE, _LETTER, _SINGLE, _MARK, _HIDDEN = range(5)
@@ -42,7 +52,7 @@ def _tables() -> tuple[Bytes, Bytes, Ids, Ids]:
 @inlined
 def _decode(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The code point that starts with a non-ASCII byte, and its size. Bad bytes give U+FFFD."""
-    lead = np.int64(data[at])
+    lead = i64(data[at])
     size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
     if lead < 0xC2 or lead > 0xF4 or at + size > end:
         return _REPLACEMENT, 1
@@ -53,7 +63,7 @@ def _decode(data: Bytes, at: int, end: int) -> tuple[int, int]:
         point = (point << 6) | (data[at + step] & 0x3F)
     if point > 0x10FFFF or 0xD800 <= point <= 0xDFFF:
         return _REPLACEMENT, size
-    return point, size  # type: ignore[return-value]
+    return point, size
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Which records of the labels topic a model has read."""
 
 from collections import Counter
+from itertools import pairwise
 
 import msgspec
 
@@ -50,10 +51,7 @@ class Coverage(msgspec.Struct, kw_only=True):
         """What was skipped without anyone asking: whole partitions, and holes between spans."""
         gaps = [f"all of partition {p}" for p in range(self.partitions) if p not in self.spans]
         for partition, spans in sorted(self.spans.items()):
-            gaps += [
-                describe(partition, before[1], after[0])
-                for before, after in zip(spans, spans[1:], strict=False)
-            ]
+            gaps += [describe(partition, before[1], after[0]) for before, after in pairwise(spans)]
         return [gap for gap in gaps if gap not in self.accepted_gaps]
 
     def merged(self, other: "Coverage") -> "Coverage":

@@ -5,7 +5,6 @@ The payload is msgpack too, compressed with Zstandard. Nothing in it is code.
 
 import dataclasses
 import hashlib
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +20,7 @@ from stream_nb.snapshots.coverage import Coverage
 
 VERSION = 1
 # Every version is a small map that starts with this entry, and has a `version`.
-_MARK = msgpack.packb("format") + msgpack.packb("stream_nb")
+_MARK: bytes = msgpack.packb("format") + msgpack.packb("stream_nb")
 HEAD_BYTES = 1 + len(_MARK)
 
 
@@ -66,10 +65,9 @@ def encode(snapshot: Snapshot) -> bytes:
         "coverage": msgspec.to_builtins(snapshot.coverage),
         "unfinished": msgspec.to_builtins(snapshot.unfinished),
     }
-    buffer = io.BytesIO()
-    with zstandard.ZstdCompressor(level=1).stream_writer(buffer, closefd=False) as stream:
-        _pack_in_pieces(content, stream.write)
-    payload = buffer.getbuffer()
+    compressor, compressed = zstandard.ZstdCompressor(level=1).compressobj(), list[bytes]()
+    _pack_in_pieces(content, lambda piece: compressed.append(compressor.compress(piece)))
+    payload = b"".join([*compressed, compressor.flush()])
     pieces: list[bytes] = []
     envelope = {
         "format": "stream_nb",

@@ -106,7 +106,7 @@ def _write_locally(path: Path, data: bytes, exclusive: bool) -> None:
                 leftover.unlink()
     descriptor, temporary = tempfile.mkstemp(prefix=_TEMPORARY, dir=path.parent)  # Mode 0600.
     try:
-        with open(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(descriptor)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_nb.model.kernels import Bytes, Ints, kernel
+from stream_nb.model.kernels import Bytes, Ints, i64, kernel
 from stream_nb.model.texts import pack_texts
 
 
@@ -27,7 +27,7 @@ def _murmur2(data: Bytes, offsets: Ints) -> Ints:
         for at in range(start, end, 4):
             word = 0
             for step in range(min(4, end - at)):
-                word |= np.int64(data[at + step]) << 8 * step
+                word |= i64(data[at + step]) << 8 * step
             if end - at < 4:
                 state = (state ^ word) * factor & low
             else:

@@ -91,8 +91,9 @@ class Answering(Relay):
 
     def _oversized(self, messages: Messages) -> Sequence[int]:
         if not messages.headers:
-            longest = (max(filter(None, column), key=len, default=None) for column in messages[1:3])  # type: ignore[arg-type]
-            if record_size(*longest) <= self.record_limit:  # type: ignore[arg-type]
+            key = max(filter(None, messages.keys), key=len, default=None)
+            value = max(filter(None, messages.values), key=len, default=None)
+            if record_size(key, value) <= self.record_limit:
                 return []
         sizes = map(record_size, messages.keys, messages.values, messages.headers or repeat(None))
         return [row for row, size in enumerate(sizes) if size > self.record_limit]

@@ -52,7 +52,11 @@ def dead_letters(stage: Stage, refused: Sequence[tuple[Original, InvalidEvent]])
         first = examples[topic, reason]
         log.warning(
             "%d dead letter(s) from %s: %s, first at partition %d offset %d",
-            *(count, topic, reason, first.partition, first.offset),
+            count,
+            topic,
+            reason,
+            first.partition,
+            first.offset,
         )
     letters = [_letter(original, fault, stage.record_limit) for original, fault in refused]
     keys, values, headers = zip(*letters, strict=True)

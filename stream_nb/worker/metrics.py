@@ -72,16 +72,12 @@ class Metrics:
             "snapshot_age_seconds", "Time since the newest snapshot last held all that was learned."
         )
         age.set_function(lambda: time.monotonic() - self._current_at)
-        self._recent: Outcomes | None = None
-        for name, measure in {
-            "accuracy": lambda recent: recent.correct.mean(),
-            "log_loss": lambda recent: recent.loss.mean(),
-            "calibration_error": Outcomes.calibration_error,
-        }.items():
-            live = gauge(f"live_{name}", "Over recent labels, each scored before it was learned.")
-            live.set_function(
-                lambda measure=measure: measure(self._recent) if self._recent else math.nan
-            )  # type: ignore[misc,no-untyped-call]
+        self._live = [
+            gauge(f"live_{name}", "Over recent labels, each scored before it was learned.")
+            for name in ("accuracy", "log_loss", "calibration_error")
+        ]
+        for live in self._live:
+            live.set(math.nan)
 
         # A counter that first appears at 1 has no increase, so an alert would miss it.
         for topic, reasons in (
@@ -100,7 +96,9 @@ class Metrics:
             self._vocabulary.labels(field.name).set(field.size)
 
     def describe_quality(self, recent: Outcomes) -> None:
-        self._recent = recent
+        values = (recent.correct.mean(), recent.loss.mean(), recent.calibration_error())
+        for live, value in zip(self._live, values, strict=True):
+            live.set(float(value))
 
     def snapshot_is_current(self) -> None:
         self._current_at = time.monotonic()

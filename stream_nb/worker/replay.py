@@ -13,7 +13,7 @@ from stream_nb.snapshots.format import Snapshot, Unfinished, decode, encode
 from stream_nb.snapshots.location import snapshot_target, write_snapshot
 from stream_nb.snapshots.storage import Storage, shown
 from stream_nb.transport import client_for
-from stream_nb.transport.base import Consumer, Topic, require_topics
+from stream_nb.transport.base import Consumer, Partition, Topic, require_topics
 from stream_nb.worker.labels import LabelReader
 from stream_nb.worker.resuming import (
     Bounds,
@@ -91,7 +91,7 @@ class Replay:
         on_progress: Callable[[], None],
         on_fault: Callable[[str, InvalidEvent], None],
     ) -> None:
-        reader, ends, assigned = self._reader, self._ends, set()
+        reader, ends, assigned = self._reader, self._ends, set[Partition]()
         saved = moved = time.monotonic()
         while unread := {
             key: offset for key, offset in reader.offsets.items() if offset < ends[key[1]]

@@ -37,6 +37,7 @@ class Stage(threading.Thread, abc.ABC):
     def __init__(self, name: str, shared: Shared) -> None:
         super().__init__(name=name, daemon=True)
         self.shared = shared
+        self._reconnects = shared.metrics.broker_errors.labels(name)
         self.failure: BaseException | None = None
         self.last_beat = time.monotonic()
         # How far each input has been read, for measuring lag.
@@ -72,7 +73,7 @@ class Stage(threading.Thread, abc.ABC):
             except RecordTooLarge:
                 self._lower_record_limit()
             except BrokerError as error:
-                self.shared.metrics.broker_errors.labels(self.name).inc()
+                self._reconnects.inc()
                 if self.running():
                     log.warning("%s: %s; reconnecting", self.name, error)
                 pause = 0.1 if time.monotonic() - began > 60 else min(2 * pause, 5.0)

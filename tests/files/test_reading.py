@@ -51,10 +51,14 @@ SAME = {
     "titled.csv": "Export of 3 March,,,\nBy: ops\n\n" + CSV.replace("ok,", ",,,\n\nok,") + ",,,\n",
     "twice-headed.csv": CSV.replace("ok,", "message.text,size,urgent,label\nok,"),
     "spaced.csv": "text, size, urgent, label\n" + BODY.replace(",1.5,true,", ", 1.5, true, "),
-    "padded.csv": 'text,size,urgent,label,,\n"win ""£5"", now",1.5,true,spam,,\nsee you there; bye,,false,ham\nok,-1234.25,,ham,,\n',
-    "european.csv": 'sep=;\ntext;size;urgent;label\n"win ""£5"", now";1,5;true;spam\n"see you there; bye";;false;ham\nok;-1234,25;;ham\n',
-    "quoted.tsv": 'text\tsize\turgent\tlabel\n"win ""£5"", now"\t1.5\ttrue\tspam\n"see you\nthere; bye"\t\tfalse\tham\nok\t-1234.25\t\tham\n',
-    "bare.tsv": 'label\ttext\tsize\turgent\nspam\twin "£5", now\t1.5\ttrue\nham\tsee you there; bye\t\tfalse\nham\tok\t-1234.25\t\n',
+    "padded.csv": 'text,size,urgent,label,,\n"win ""£5"", now",1.5,true,spam,,\n'
+    "see you there; bye,,false,ham\nok,-1234.25,,ham,,\n",
+    "european.csv": 'sep=;\ntext;size;urgent;label\n"win ""£5"", now";1,5;true;spam\n'
+    '"see you there; bye";;false;ham\nok;-1234,25;;ham\n',
+    "quoted.tsv": 'text\tsize\turgent\tlabel\n"win ""£5"", now"\t1.5\ttrue\tspam\n"see you\n'
+    'there; bye"\t\tfalse\tham\nok\t-1234.25\t\tham\n',
+    "bare.tsv": 'label\ttext\tsize\turgent\nspam\twin "£5", now\t1.5\ttrue\n'
+    "ham\tsee you there; bye\t\tfalse\nham\tok\t-1234.25\t\n",
     "nested.parquet": as_parquet(),
     "gzipped.parquet.gz": gzip.compress(as_parquet()),
 }

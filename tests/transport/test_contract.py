@@ -1,12 +1,18 @@
 """What the worker relies on, from both clients."""
 
+import contextlib
+import socketserver
+import ssl
+import threading
+
 import pytest
+import trustme
 
 from stream_nb.demo.processes import free_port, wait_for
 from stream_nb.errors import BrokerError, InvalidSetting, OffsetOutOfRange, RecordTooLarge
 from stream_nb.transport import client_for
 from stream_nb.transport.base import Messages
-from stream_nb.transport.settings import KafkaSettings
+from stream_nb.transport.settings import KafkaSettings, Tls
 from tests.brokers import needs_apache_kafka
 
 
@@ -126,3 +132,39 @@ def test_options_cannot_undo_the_guarantees(client, option):
     with pytest.raises(InvalidSetting, match=option) as refused:
         client_for(settings).cluster()
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+@pytest.mark.parametrize("fault", ["another authority", "another host"])
+def test_a_certificate_that_does_not_fit_is_refused(client, fault, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(
+        "kafka.example.com" if fault == "another host" else "127.0.0.1"
+    ).configure_cert(context)
+    (authority if fault == "another host" else trustme.CA()).cert_pem.write_to_path(
+        tmp_path / "ca.pem"
+    )
+    requests = []
+
+    def shake_hands(connection, *_):
+        with (
+            contextlib.suppress(OSError),
+            context.wrap_socket(connection, server_side=True) as secured,
+        ):
+            requests.append(secured.recv(1))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), shake_hands) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        address, tls = (
+            f"127.0.0.1:{server.server_address[1]}",
+            Tls(ca_file=str(tmp_path / "ca.pem")),
+        )
+        settings = KafkaSettings(
+            bootstrap_servers=address, group="g", client=client, tls=tls, timeout_seconds=2
+        )
+        with pytest.raises(
+            BrokerError, match=r"certificate verify failed.*check the files in \[kafka.tls\]"
+        ):
+            client_for(settings).cluster()
+        server.shutdown()
+    assert not any(requests)

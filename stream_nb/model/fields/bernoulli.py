@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.counts import spread_row, term
+from stream_nb.model.counts import Table, spread_row, term
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.fields.text import TextField
 from stream_nb.model.histogram import Histogram
@@ -63,11 +63,7 @@ class BernoulliField(TextField):
         return evidence
 
     def _score(self, ids: Ids, offsets: Ints, own: Ints, out: Floats, known: Ints) -> None:
-        table = self.table
-        _score(
-            *(table.rows, table.owners, table.cells, self._documents),
-            *(table.logs, table.alpha, self.order, ids, offsets, own, out, known),
-        )
+        _score(self.table.arrays, self._documents, self.order, ids, offsets, own, out, known)
 
     def state(self, labels: Sequence[str]) -> dict[str, Any]:
         documents = zip(labels, self._documents.tolist(), strict=False)
@@ -107,12 +103,8 @@ def _sum_absence(
 
 @kernel
 def _score(
-    rows: Ids,
-    owners: Any,
-    cells: Ints,
+    table: Table,
     documents: Ints,
-    logs: Floats,
-    alpha: float,
     order: Ints,
     ids: Ids,
     offsets: Ints,
@@ -121,6 +113,7 @@ def _score(
     lengths: Ints,
 ) -> None:
     """evidence_c = sum over known n-grams w of log P(w | c) - log(1 - P(w | c))."""
+    rows, owners, cells, _, _, _, logs, alpha = table
     counts = np.empty(len(documents), np.int64)
     out[:] = 0.0
     for row in range(len(out)):

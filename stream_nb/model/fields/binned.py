@@ -62,16 +62,29 @@ class BinnedField(NumericField):
         super().refresh(order)
         given = len(self._edges) + 1 if len(self._edges) else 0
         self._bins = _cut_bins(
-            *(self._grid.codes, self._grid.counts, order, len(self.features)),
-            *(self.settings.bins or 0, given, float(self.settings.alpha)),
+            self._grid.codes,
+            self._grid.counts,
+            order,
+            len(self.features),
+            self.settings.bins or 0,
+            given,
+            float(self.settings.alpha),
         )
 
     def _score(
         self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
     ) -> None:
         _score(
-            *(*self._bins, float(self.settings.alpha), items.offsets, items.index, numbers),
-            *(items.values, self._cells(items.values), own, terms, out),
+            *self._bins,
+            float(self.settings.alpha),
+            items.offsets,
+            items.index,
+            numbers,
+            items.values,
+            self._cells(items.values),
+            own,
+            terms,
+            out,
         )
 
     @property
@@ -85,7 +98,9 @@ class BinnedField(NumericField):
                 *np.searchsorted(codes, [number << _CELL_BITS, (number + 1) << _CELL_BITS])
             )
             counts, cells = self._grid.counts[part], codes[part] & _CELL_MASK
-            for owner in sorted(np.flatnonzero(counts.any(axis=0)), key=labels.__getitem__):
+            for owner in sorted(
+                np.flatnonzero(counts.any(axis=0)).tolist(), key=labels.__getitem__
+            ):
                 used = np.flatnonzero(counts[:, owner])
                 stored = [cells[used].tobytes(), counts[used, owner].tobytes()]
                 state.setdefault(name, {})[labels[owner]] = stored

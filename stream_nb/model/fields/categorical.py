@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.model.bags import Bags
-from stream_nb.model.counts import Counts, spread_row, stored_cells, term
+from stream_nb.model.counts import Counts, Table, spread_row, stored_cells, term
 from stream_nb.model.evidence import UNKNOWN, Evidence
 from stream_nb.model.factors import factorise
 from stream_nb.model.features import Features, pack_categories
@@ -91,18 +91,15 @@ class CategoricalField(TabularField):
         ids = table.keys.find(keys)
         terms, values = np.empty(len(ids), np.int32), np.empty((len(ids), len(self.order)))
         _score(
-            *(table.rows, table.owners, table.cells, table.totals, table.sizes, self._scales),
-            *(
-                table.logs,
-                table.alpha,
-                self._feature_of,
-                self.order,
-                ids,
-                offsets,
-                own,
-                terms,
-                values,
-            ),
+            table.arrays,
+            self._scales,
+            self._feature_of,
+            self.order,
+            ids,
+            offsets,
+            own,
+            terms,
+            values,
         )
         return Evidence(offsets, terms, values)
 
@@ -146,14 +143,8 @@ def _logarithms(values: Floats) -> Floats:
 
 @kernel
 def _score(
-    rows: Ids,
-    owners: Any,
-    cells: Ints,
-    totals: Ints,
-    sizes: Ints,
+    table: Table,
     scales: Floats,
-    logs: Floats,
-    alpha: float,
     feature_of: Ids,
     order: Ints,
     ids: Ids,
@@ -163,6 +154,7 @@ def _score(
     out: Floats,
 ) -> None:
     """evidence_c = log(1 + n_vc / alpha) - log(N_c / alpha + K), for a feature with K values."""
+    rows, owners, cells, _, totals, sizes, logs, alpha = table
     counts = np.empty(totals.shape[1], np.int64)
     for row in range(len(offsets) - 1):
         for at in range(offsets[row], offsets[row + 1]):

@@ -1,40 +1,24 @@
 """Complement naive Bayes over n-grams (Rennie and others, 2003), without weight normalisation."""
 
-from typing import Any
-
 import numpy as np
 
-from stream_nb.model.counts import spread_row, term
+from stream_nb.model.counts import Table, spread_row, term
 from stream_nb.model.fields.text import TextField, repeats
 from stream_nb.model.kernels import Floats, Ids, Ints, kernel, u64
 
 
 class ComplementField(TextField):
     def _score(self, ids: Ids, offsets: Ints, own: Ints, out: Floats, known: Ints) -> None:
-        table = self.table
-        _score(
-            *(table.rows, table.owners, table.cells, table.totals, table.sizes[0]),
-            *(table.logs, table.alpha, self.order, ids, offsets, own, out, known),
-        )
+        _score(self.table.arrays, self.order, ids, offsets, own, out, known)
 
 
 @kernel
 def _score(
-    rows: Ids,
-    owners: Any,
-    cells: Ints,
-    totals: Ints,
-    vocabulary: int,
-    logs: Floats,
-    alpha: float,
-    order: Ints,
-    ids: Ids,
-    offsets: Ints,
-    own: Ints,
-    out: Floats,
-    lengths: Ints,
+    table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints
 ) -> None:
     """evidence_c = sum over known w of log((N - N_c) / alpha + V) - log(1 + (n_w - n_wc) / alpha)."""
+    rows, owners, cells, _, totals, sizes, logs, alpha = table
+    vocabulary = sizes[0]
     counts, everything = np.empty(totals.shape[1], np.int64), totals.sum()
     out[:] = 0.0
     for row in range(len(out)):

@@ -47,8 +47,18 @@ class GaussianField(NumericField):
         self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
     ) -> None:
         _score(
-            *(self._bells, self._floors, self._moments, self.order, tempered),
-            *(items.offsets, items.index, numbers, items.values, own, terms, out),
+            self._bells,
+            self._floors,
+            self._moments,
+            self.order,
+            tempered,
+            items.offsets,
+            items.index,
+            numbers,
+            items.values,
+            own,
+            terms,
+            out,
         )
 
     @property

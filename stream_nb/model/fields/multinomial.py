@@ -4,18 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.counts import POSITIVES, START, WIDTH, find_cell, term
+from stream_nb.model.counts import POSITIVES, START, WIDTH, Table, find_cell, term
 from stream_nb.model.fields.text import TextField, repeats
 from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
 
 
 class MultinomialField(TextField):
     def _score(self, ids: Ids, offsets: Ints, own: Ints, out: Floats, known: Ints) -> None:
-        table = self.table
-        _score(
-            *(table.rows, table.owners, table.cells, table.terms, table.totals, table.sizes[0]),
-            *(table.logs, table.alpha, self.order, ids, offsets, own, out, known),
-        )
+        _score(self.table.arrays, self.order, ids, offsets, own, out, known)
 
 
 @inlined
@@ -44,22 +40,11 @@ def _sum_terms(
 
 @kernel
 def _score(
-    rows: Ids,
-    owners: Any,
-    cells: Ints,
-    terms: Floats,
-    totals: Ints,
-    vocabulary: int,
-    logs: Floats,
-    alpha: float,
-    order: Ints,
-    ids: Ids,
-    offsets: Ints,
-    own: Ints,
-    out: Floats,
-    lengths: Ints,
+    table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints
 ) -> None:
     """evidence_c = sum over known n-grams w of log(1 + n_wc / alpha) - log(N_c / alpha + V)."""
+    rows, owners, cells, terms, totals, sizes, logs, alpha = table
+    vocabulary = sizes[0]
     # A dense row may be wider than there are classes.
     sums, scales = (
         np.empty(3 * totals.shape[1] // 2 + 16 * (totals.shape[1] > 16) + 1),
