@@ -167,11 +167,7 @@ def test_a_real_prometheus_scrapes_a_worker_and_every_panel_has_data(rig, tmp_pa
     ]
 
     def result(expression):
-        query = (
-            expression.replace("$job", "stream-nb")
-            .replace("$__rate_interval", "1m")
-            .removesuffix(" > 0")
-        )
+        query = expression.replace("$job", "stream-nb").replace("$__rate_interval", "1m")
         with LOOPBACK.open(
             f"http://{address}/api/v1/query?" + urllib.parse.urlencode({"query": query})
         ) as response:
@@ -181,6 +177,6 @@ def test_a_real_prometheus_scrapes_a_worker_and_every_panel_has_data(rig, tmp_pa
         prometheus.wait_for_log("Server is ready")
         alerts, panels = expressions()
         for expression in panels:
-            wait_for(lambda e=expression: result(e), expression, 60)
+            wait_for(lambda e=expression: result(e.removesuffix(" > 0")), expression, 60)
         assert result("stream_nb_labels_learned")[0]["value"][1] == "150"
         assert not any(map(result, alerts))

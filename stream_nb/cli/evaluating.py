@@ -78,6 +78,13 @@ def evaluate(
         complain(
             "warning: the file seems to be sorted by label, which a stream never is: shuffle it, or use --test"
         )
+    if report:
+        from stream_nb.evaluation.report import render
+
+        Path(report).write_text(
+            render(tally, summary, Path(files.name).name, method), "utf-8", "replace"
+        )
+        complain(f"Wrote {report}.")
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:
@@ -94,10 +101,3 @@ def evaluate(
             for row in summary["thresholds"]
         ]
         table(["Threshold", "coverage", "error"], rows)
-    if report:
-        from stream_nb.evaluation.report import render
-
-        Path(report).write_text(
-            render(tally, summary, Path(files.name).name, method), "utf-8", "replace"
-        )
-        complain(f"Wrote {report}.")

@@ -1,5 +1,7 @@
 """Read files of events for a command, with progress shown and every bad row reported."""
 
+import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -15,7 +17,7 @@ from stream_nb.files.source import FileOptions, Source
 from stream_nb.model.model import Model
 from stream_nb.model.settings import Limits
 
-_MOST_LISTED = 100
+_MOST_LISTED = 20
 
 
 class Line(msgspec.Struct, gc=False):
@@ -26,10 +28,14 @@ class Line(msgspec.Struct, gc=False):
 
 
 class EventFiles:
-    def __init__(self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True) -> None:
+    def __init__(
+        self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True, quiet: bool = False
+    ) -> None:
         self._options, self._skip, self._bar = options, skip_bad_rows, bar
+        self._most_listed = 0 if quiet else math.inf if skip_bad_rows else _MOST_LISTED
         self.good = self.bad = 0
         self.name = ""
+        self._labels: set[str] = set()
 
     def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
         with (
@@ -49,6 +55,7 @@ class EventFiles:
         for block in self.blocks(path, wanted, model.settings.limits):
             parsed = parser.parse(block.events)
             self.good += len(parsed.rows)
+            self._labels.update(() if model.settings.classes else parsed.targets.names)
             for row, fault in parsed.faults:
                 self.report(block.lines[row], fault)
             yield block, parsed
@@ -56,7 +63,7 @@ class EventFiles:
     def report(self, line: int, fault: Exception) -> None:
         """Rows that are skipped are all listed. If they stop the command, the first ones will do."""
         self.bad += 1
-        if self._skip or self.bad <= _MOST_LISTED:
+        if self.bad <= self._most_listed:
             complain(f"{self.name}, line {line}: {fault}")
 
     def finish(self, consequence: str) -> None:
@@ -72,6 +79,20 @@ class EventFiles:
             )
         if self.bad:
             complain(f"Left out {plural(self.bad, 'bad row')}.")
+        if twins := _lookalikes(self._labels):
+            raise InvalidFile(
+                f"the labels {twins[0]!a} and {twins[1]!a} look like one class spelled two ways, so {consequence}: "
+                "spell them alike or, if they do differ, list the classes in model.classes"
+            )
+
+
+def _lookalikes(labels: set[str]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for label in sorted(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+        if seen.setdefault(plain, label) != label:
+            return seen[plain], label
+    return None
 
 
 def learn_files(files: EventFiles, paths: Sequence[str], model: Model, serving: Serving) -> None:
@@ -82,7 +103,7 @@ def learn_files(files: EventFiles, paths: Sequence[str], model: Model, serving: 
 
 def sample_events(path: str, options: FileOptions, most: int) -> list[Event]:
     """The first events of a file, with no config to say what its columns are."""
-    files, events = EventFiles(options, skip_bad_rows=True), list[Event]()
+    files, events = EventFiles(options, skip_bad_rows=False), list[Event]()
     for block in files.blocks(path, [], Limits()):
         for line, event in zip(block.lines, block.events, strict=True):
             if isinstance(event, dict):
@@ -91,4 +112,6 @@ def sample_events(path: str, options: FileOptions, most: int) -> list[Event]:
                 files.report(line, event)
         if len(events) >= most:
             break
+    if files.bad:
+        complain(f"Left out {plural(files.bad, 'bad row')}.")
     return events[:most]

@@ -37,12 +37,13 @@ def send_file(
             create_topics(cluster, settings)
         require_topics(cluster, [topic])
     # Sending the mended file after half of the broken one would count that half twice.
-    if not skip_bad_rows and path != "-" and Path(path).is_file():
-        trial = EventFiles(options, skip_bad_rows=False)
+    checked = path != "-" and Path(path).is_file()
+    if checked:
+        trial = EventFiles(options, skip_bad_rows=skip_bad_rows)
         for _ in _messages(settings, role, path, trial):
             pass
         trial.finish("nothing was sent")
-    files, sent = EventFiles(options, skip_bad_rows=skip_bad_rows), 0
+    files, sent = EventFiles(options, skip_bad_rows=skip_bad_rows, quiet=checked), 0
     try:
         with client.producer() as producer:
             for messages in _messages(settings, role, path, files):
@@ -53,7 +54,8 @@ def send_file(
         raise BrokerError(
             f"{error}. The first {sent:,} events were sent, and some after them may have been"
         ) from None
-    files.finish(f"only the other {sent:,} were sent")
+    if not checked:
+        files.finish(f"check what was sent ({sent:,} events)")
     return sent
 
 

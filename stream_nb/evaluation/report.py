@@ -14,7 +14,7 @@ from stream_nb.evaluation.tally import Tally, joined
 from stream_nb.model.explanations import explain
 from stream_nb.model.measures import Outcomes
 
-_MOST_CLASSES, _MOST_TERMS, _MOST_CONFUSIONS = 24, 8, 15
+_MOST_CLASSES, _MOST_TERMS, _MOST_CONFUSIONS = 24, 8, 9
 _FEWEST_IN_A_BIN = 5
 
 

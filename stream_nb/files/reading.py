@@ -17,7 +17,7 @@ from stream_nb.model.settings import Limits
 
 _BLOCK_ROWS, _BLOCK_CHARACTERS = 5000, 2**21
 _SAMPLE_CHARACTERS = 2**19
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Block(NamedTuple):
@@ -43,8 +43,6 @@ def read_blocks(
 def _json_lines(source: Source, limits: Limits) -> Iterator[Block]:
     codec, first = Codec("json", limits), 1
     for lines in source.line_blocks(limits.event_bytes):
-        if first == 1 and "\0" in lines[0][:8]:
-            raise source.wrong_encoding(1)
         if first == 1 and (lines[0].lstrip().startswith("[") or lines[0].strip() == "{"):
             raise InvalidFile(
                 f"{source.name} is one JSON document: write an object on each line, as jq -c '.[]' does"
@@ -85,7 +83,7 @@ def _checked_lines(source: Source, longest: int) -> Iterator[list[str]]:
     first = 1
     for lines in source.line_blocks(longest):
         text = "".join(lines)
-        if ("\0" in text or not text.isascii()) and _UNDECODED.search(text):
+        if not text.isascii() and _UNDECODED.search(text):
             raise source.wrong_encoding(
                 next(n for n, line in enumerate(lines, first) if _UNDECODED.search(line))
             )

@@ -102,13 +102,16 @@ class Source:
             codecs.getincrementaldecoder(name)("surrogateescape"), False
         )
         read, rest, data = self.stream.read1 if self.size is None else self.stream.read, "", b" "
+        starting = True
         while data:
             data = read(_BLOCK)
             try:
                 lines = io.StringIO(decoder.decode(data, not data), newline="").readlines() or [""]
             except UnicodeError:
                 raise InvalidFile(f"{self.name} is not in the encoding {self.encoding}") from None
-            lines[0] = rest + lines[0]
+            if starting and "\0" in lines[0][:8]:  # UTF-16 or UTF-32, read as something else.
+                raise self.wrong_encoding(1)
+            lines[0], starting = rest + lines[0], False
             rest = (
                 lines.pop()[: longest + 3] if data and not lines[-1].endswith(("\n", "\r")) else ""
             )

@@ -194,11 +194,15 @@ class _Consumer(base.Consumer):
         return self._ends(self._consumer.end_offsets, partitions)
 
     def _ends(self, ask: Callable[..., Any], partitions: Sequence[Partition]) -> Offsets:
-        try:
-            with _translated():
-                return dict(ask(_named(partitions), self._timeout_ms))
-        except KeyError as missing:  # The client skips a partition whose leader it does not know.
-            raise BrokerError(f"no leader is known for {missing}") from None
+        deadline = time.monotonic() + self._timeout_ms / 1000
+        while True:
+            try:
+                with _translated():
+                    return dict(ask(_named(partitions), self._timeout_ms))
+            except KeyError as missing:  # The client skips a partition until it learns its leader.
+                if time.monotonic() > deadline:
+                    raise BrokerError(f"no leader is known for {missing}") from None
+                time.sleep(_LONGEST_NAP)
 
     def offsets_at(self, partitions: Sequence[Partition], timestamp_ms: int) -> Offsets:
         self.latest(partitions)  # Here a skipped partition would pass for one with no such record.

@@ -160,6 +160,7 @@ def test_a_bad_row_is_reported_with_its_line_and_skipped_only_when_asked(
     ("name", "content", "message"),
     [
         ("t.csv", "", "has no events"),
+        ("t.csv", CSV + "x,1,true,Ham\n", "'Ham' and 'ham' look like one class spelled two ways"),
         ("t.csv", CSV + '"never closed,1,true,ham\n', "line 6: a quote is stray or never closed"),
         ("t.csv", "text,TEXT ,size,urgent,label,label\n", "more than one column for label"),
         ("t.csv", "text,urgent,label\na,b,c\n", "has no column size"),
