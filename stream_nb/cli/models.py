@@ -60,7 +60,7 @@ def train(
     """Learn files of labelled events: JSON Lines, CSV, TSV or Parquet, gzipped or not (- for stdin)."""
     from stream_nb.cli.event_files import EventFiles, learn_files
     from stream_nb.config import Config
-    from stream_nb.errors import InvalidSetting
+    from stream_nb.errors import InvalidSetting, brief
     from stream_nb.model.model import Model
     from stream_nb.snapshots.format import Snapshot
     from stream_nb.snapshots.location import snapshot_target, write_snapshot
@@ -71,11 +71,11 @@ def train(
     model, files = Model(config.model), EventFiles(options, skip_bad_rows=skip_bad_rows)
     learn_files(files, paths, model, config.serving)
     files.finish("nothing was written")
-    if isinstance(priors := config.model.priors, dict) and (
-        unmet := priors.keys() - model.classes.numbers
+    if isinstance(priors := config.model.priors, dict) and priors.keys() != set(
+        model.classes.names
     ):
-        complain(
-            f"warning: no event has the label {min(unmet)!r}, to which model.priors gives a share"
+        raise InvalidSetting(
+            f"model.priors must name exactly the classes {brief(sorted(model.classes.names))}"
         )
     for field in model.fields:
         if not field.size:
@@ -126,7 +126,7 @@ def predict(
     given = {name: value for name, value in output.items() if value is not None}
     serving = replace(snapshot.serving, output=replace(snapshot.serving.output, **given))
     files = EventFiles(options, skip_bad_rows=skip_bad_rows, bar=not sys.stdout.isatty())
-    encode_lines = msgspec.json.Encoder().encode_lines
+    encode_lines = msgspec.json.Encoder(enc_hook=str).encode_lines
     gc.freeze()
     for block, parsed in files.parsed(path, model, serving, labelled=False):
         sources = map(Line, repeat(files.name), map(block.lines.__getitem__, parsed.rows))
@@ -154,7 +154,7 @@ def merge(urls: tuple[str, ...], out: str) -> None:
     from stream_nb.snapshots.storage import shown
 
     target = snapshot_target(out)
-    merged = compatibility.merge((shown(url), read_snapshot(url)) for url in urls)
+    merged = compatibility.merge(((shown(url), read_snapshot(url)) for url in urls), complain)
     write_snapshot(merged, target)
     report_written(merged, target)
     if merged.coverage and (gaps := merged.coverage.gaps()):

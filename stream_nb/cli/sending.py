@@ -99,7 +99,11 @@ def _good_rows(
         ):
             yield block, parsed.rows
         return
-    wanted = [Wanted(name, "word", True, name) for name in feedback_paths(settings)]
+    id_path, label_path = feedback_paths(settings)
+    wanted = [
+        Wanted(id_path, "word", True, id_path),
+        Wanted(label_path, "category", True, label_path),
+    ]
     wanted += (
         [Wanted(settings.feedback.revision, "maybe", True)] if settings.feedback.revision else []
     )

@@ -25,7 +25,7 @@ class Codec:
         self._limits = limits
         module: Any = msgspec.json if self._json else msgspec.msgpack
         self._decode: Callable[[Any], Event] = module.Decoder(dict).decode
-        self._encoder = module.Encoder()
+        self._encoder = module.Encoder(enc_hook=str)  # A Parquet file may hold types of its own.
         self.encode: Callable[[Any], bytes] = self._encoder.encode
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:

@@ -29,9 +29,9 @@ def values_at(events: Sequence[Event], path: str) -> list[Any]:
             {key: value for key, value in event.items() if is_number(value)} for event in events
         ]
     step, _, rest = path.partition(".")
-    values = list(map(dict.get, events, repeat(step)))
     if not rest:
-        return values
+        return list(map(dict.get, events, repeat(path)))
+    values = list(map(dict.get, events, repeat(step)))
     if set(map(type, values)) == {dict} and not any(map(dict.__contains__, events, repeat(path))):
         return values_at(values, rest)  # type: ignore[arg-type]
     return [value_at(event, path) for event in events]

@@ -13,6 +13,7 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _DECIMAL_COMMA = re.compile(
     r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?"
 )
+_WHOLE_AS_FLOAT = re.compile(r"(-?[1-9][0-9]*|0)\.0")
 _CODE = re.compile(r"0[0-9].*|.*_.*|[a-zA-Z]+")
 
 
@@ -60,6 +61,8 @@ class CellReader:
         return text if is_text else number
 
     def _category(self, cell: str) -> str | None:
-        """Spreadsheets and pandas respell booleans, which would make them other categories."""
+        """Spreadsheets and pandas respell true as TRUE and 1 as 1.0, which would make other classes."""
         text = cell.strip()
+        if whole := _WHOLE_AS_FLOAT.fullmatch(text):
+            return whole[1]
         return text.lower() if text.lower() in _FLAGS else text or None

@@ -30,7 +30,9 @@ def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) 
     events = serving.events
     wanted = [Wanted(events.id, "word"), Wanted(events.explain, "maybe")]
     wanted += (
-        [Wanted(events.label, "word", True), Wanted(events.weight, "number")] if labelled else []
+        [Wanted(events.label, "category", True), Wanted(events.weight, "number")]
+        if labelled
+        else []
     )
     for name, field in model.fields.items():
         kind: Kind = (
@@ -44,7 +46,7 @@ def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) 
     return wanted
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
@@ -53,7 +55,7 @@ def _columns_for(header: Sequence[str], wanted: Wanted, alone: bool) -> list[tup
     path = wanted.path
     names = [path, path.rpartition(".")[2], *([wanted.field] if wanted.field and alone else [])]
     for name in names:
-        for fold in (str, _plain):
+        for fold in (str, plain_name):
             if found := [
                 (at, path) for at, column in enumerate(header) if fold(column) == fold(name)
             ]:
@@ -78,8 +80,20 @@ def place_columns(header: Sequence[str], wanted: Sequence[Wanted], file: str) ->
     """Other named columns are kept under their own names. Raises `InvalidFile`."""
     placed: dict[str, Placed] = {}
     absent, fields = [], [want.field for want in wanted]
+    features = {
+        at
+        for want in wanted
+        if want.field and want.path
+        for at, _ in _columns_for(header, want, False)
+    }
     for want in (want for want in wanted if want.path):
         found = _columns_for(header, want, fields.count(want.field) == 1)
+        # A feature called Weight is not the event's weight.
+        found = [
+            (at, path)
+            for at, path in found
+            if want.field or want.kind != "number" or at not in features
+        ]
         if len({path for _, path in found}) < len(found):
             raise InvalidFile(
                 f"{file} has more than one column for {want.path}: rename all but one"
@@ -105,8 +119,9 @@ def place_columns(header: Sequence[str], wanted: Sequence[Wanted], file: str) ->
 def build_events(columns: dict[str, Sequence[Any]]) -> list[Event]:
     """An event for each row of columns that are named by path."""
     tree: Event = {}
-    for path, column in columns.items():
-        place(tree, path, column)
+    # Shorter paths first: after a column `a`, a column `a.b` keeps its dotted key.
+    for path in sorted(columns, key=lambda path: path.count(".")):
+        place(tree, path, columns[path])
     return _rows(tree)
 
 

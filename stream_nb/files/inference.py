@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_nb.errors import InvalidFile
 from stream_nb.events.paths import Event
+from stream_nb.files.columns import plain_name
 from stream_nb.model.features import MAX_MAGNITUDE, is_number
 from stream_nb.model.labels import scalar_text
 
@@ -39,11 +40,12 @@ def infer_config(events: Sequence[Event], name: str, label: str | None = None) -
     paths = {"label": label, "id": _choose_id(columns)}
     columns.pop(paths["id"], None)
     for role in ("weight", "explain"):
-        values = columns.get(role, [])
-        if values and not all(is_number(v) and v in (-1, 0, 1) for v in values):
-            paths[role] = f"_{role}"  # The sample's own column of that name is a feature.
-        else:
-            columns.pop(role, None)
+        for path in [path for path in columns if plain_name(path) == role]:
+            if all(is_number(value) and value in (-1, 0, 1) for value in columns[path]):
+                paths[role] = path
+                del columns[path]
+            else:
+                paths[role] = f"event_{role}"  # The sample's own column of that name is a feature.
     kinds = {path: _kind(values, alone=len(columns) == 1) for path, values in columns.items()}
     lines = [f"# Inferred from {len(events):,} events of {classes:,} classes.", "[events]"]
     lines += [f"{role} = {_quoted(path)}" for role, path in sorted(paths.items())]
@@ -77,12 +79,7 @@ def _distinct(values: Column) -> set[str | None]:
 def _choose_label(columns: dict[str, Column], name: str, given: str | None) -> str:
     for wanted in [given] if given else _LABEL_NAMES:
         for step in (str, _last_step):
-            named = [
-                path
-                for path in columns
-                if re.sub(r"[\s_-]", "", step(path)).casefold()
-                == re.sub(r"[\s_-]", "", wanted).casefold()
-            ]
+            named = [path for path in columns if plain_name(step(path)) == plain_name(wanted)]
             if len(named) == 1:
                 return named[0]
     likely = [

@@ -49,7 +49,7 @@ def pack_targets(labels: Any, weights: Any, allowed: Sequence[str] | None) -> Ta
 
 def require_allowed(names: Iterable[str], allowed: Sequence[str] | None) -> None:
     if allowed is not None and (strangers := set(names).difference(allowed)):
-        message = f"the label {brief(min(strangers))} is not one of model.classes"
+        message = f"the label {brief(min(strangers))} is not one of the model's classes"
         raise InvalidEvent(message, "unknown_class")
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from stream_nb.model.batch import Batch
 from stream_nb.model.fields.base import Itemised
-from stream_nb.model.kernels import Floats, Ints
 from stream_nb.model.model import Model
 
 Explanation = dict[str, Any]
@@ -29,10 +28,11 @@ def explain(model: Model, batch: Batch, most: int) -> list[Explanation | None]:
         winners = probabilities.argmax(axis=1)
         probabilities[each, winners] = -1
         rivals = probabilities.argmax(axis=1)
+        pairs = np.stack([winners, rivals], axis=1)
         found: list[list[Explanation]] = [[] for _ in each]
         for field, encoded, weighting in zip(scorer.fields, items, scorer.weightings, strict=True):
-            itemised = field.itemise(encoded, scorer.calibrated, weighting)
-            for row, item, amount in _strongest(itemised, winners, rivals, most):
+            itemised = field.itemise(encoded, scorer.calibrated, weighting, pairs)
+            for row, item, amount in _strongest(itemised, most):
                 found[row].append(
                     {"field": field.name, **itemised.describe(item), "log_odds": amount}
                 )
@@ -52,16 +52,12 @@ def explain(model: Model, batch: Batch, most: int) -> list[Explanation | None]:
     return explanations
 
 
-def _strongest(
-    itemised: Itemised, winners: Ints, rivals: Ints, most: int
-) -> Iterator[tuple[int, int, float]]:
+def _strongest(itemised: Itemised, most: int) -> Iterator[tuple[int, int, float]]:
     """(row, item, log-odds) for each row's strongest items, with repeats added together."""
-    rows = np.repeat(np.arange(len(winners)), np.diff(itemised.offsets))
-    items = np.arange(len(rows))
-    amounts: Floats = itemised.values[items, winners[rows]] - itemised.values[items, rivals[rows]]
+    rows = np.repeat(np.arange(len(itemised.offsets) - 1), np.diff(itemised.offsets))
     identities = rows << 32 | (itemised.identities.astype(np.int64) + 1)
     _, firsts, copies = np.unique(identities, return_index=True, return_counts=True)
-    amounts = amounts[firsts] * copies
+    amounts = itemised.amounts[firsts] * copies
     order = np.lexsort((firsts, -np.abs(amounts), rows[firsts]))
     items, amounts = firsts[order], amounts[order]
     ranks = np.arange(len(items)) - np.searchsorted(rows[items], rows[items])

@@ -110,11 +110,11 @@ def is_numeric(array: Any) -> bool:
         return False
     if isinstance(array, np.ndarray):
         return array.dtype.kind in "biuf"
-    return str(array.type).startswith(("int", "uint", "float", "double"))
+    return str(getattr(array, "type", "")).startswith(("int", "uint", "float", "double"))
 
 
 def _floats(values: Any, source: str | Features) -> Floats:
-    if is_numeric(values):
+    if is_numeric(values) and getattr(values, "ndim", 1) == 1:
         return np.asarray(values, np.float64)
     values = as_list(values)
     if not set(map(type, values)) <= _PLAIN_NUMBERS:

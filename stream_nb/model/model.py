@@ -70,6 +70,8 @@ class Model:
                 packed.append(field.pack(columns[field.name]))
             except InvalidEvent as error:
                 raise InvalidEvent(f"field {field.name}: {error}", error.reason) from None
+        if len({len(column.offsets) for column in packed}) > 1:  # Kernels check no bounds.
+            raise InvalidEvent("the fields' columns differ in length")
         return Batch(len(packed[0].offsets) - 1, packed)
 
     def learn(self, batch: Batch, targets: Targets) -> None:
@@ -85,26 +87,23 @@ class Model:
             raise refusal
 
     def _admit_classes(self, targets: Targets) -> tuple[Ints, LimitReached | None]:
-        known, priors, limit = (
-            self.classes.numbers,
-            self.settings.priors,
-            self.settings.limits.classes,
-        )
+        known, limit = self.classes.numbers, self.settings.limits.classes
         numbers = np.zeros(len(targets.names), np.int64)
         codes: Any = range(len(numbers))
-        if len(known) + len(numbers) > limit or isinstance(priors, dict):
+        if len(known) + len(numbers) > limit:
             codes = dict.fromkeys(targets.codes.tolist())  # In the order that they first come.
         for code in codes:
-            name, refusal = targets.names[code], None
-            if name not in known and len(known) >= limit:
+            if targets.names[code] not in known and len(known) >= limit:
                 refusal = LimitReached(f"the model has reached model.limits.classes, {limit}")
-            elif isinstance(priors, dict) and name not in priors:
-                refusal = LimitReached(f"model.priors gives no share to the label {brief(name)}")
-            if refusal:
                 refusal.learned = int(np.argmax(targets.codes == code))
                 return numbers, refusal
-            numbers[code] = self.classes.admit(name, targets.types[code])
+            numbers[code] = self.classes.admit(targets.names[code], targets.types[code])
         return numbers, None
+
+    def unanswered_classes(self) -> set[str]:
+        """Those to which given priors leave no share. They are learned all the same."""
+        priors = self.settings.priors
+        return self.classes.numbers.keys() - priors.keys() if isinstance(priors, dict) else set()
 
     def _learn_range(
         self, batch: Batch, classes: Ints, weights: Ints, start: int, stop: int
@@ -186,6 +185,8 @@ class Model:
         active: Flags = classes.counts[: len(classes.names)] > 0
         if self.imported:
             active |= self._ngram_totals() > 0
+        for name in self.unanswered_classes():
+            active[classes.numbers[name]] = False
         terms = [len(field.terms) for field in self.fields]
         key = (active.tobytes(), classes.version, terms, self.calibrator)
         if self._layout is None or self._layout[0] != key:
@@ -271,14 +272,9 @@ class Model:
             raise InvalidSetting(
                 "it was built with other field settings: " + "; ".join(differences)
             )
-        priors = self.settings.priors
-        for key, allowed in (("classes", self.settings.classes), ("priors", priors)):
-            if isinstance(allowed, tuple | dict) and (
-                extra := state["label_types"].keys() - set(allowed)
-            ):
-                raise InvalidSetting(
-                    f"it has the class {brief(min(extra))}, which model.{key} lacks"
-                )
+        allowed = self.settings.classes
+        if allowed and (extra := state["label_types"].keys() - set(allowed)):
+            raise InvalidSetting(f"it has the class {brief(min(extra))}, which model.classes lacks")
         if state["imported"]:
             self.mark_imported()
         for name, type_name in state["label_types"].items():

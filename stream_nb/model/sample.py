@@ -14,7 +14,7 @@ from stream_nb.model.bags import Bags
 from stream_nb.model.kernels import Ints, offsets_of, unpack
 
 # Snapshots depend on these: samples kept under other budgets do not merge to the same result.
-EVENTS, MOST_EVENTS_A_CLASS, FEWEST_EVENTS_A_CLASS = 32_768, 8_192, 16
+EVENTS, MOST_EVENTS_A_CLASS, FEWEST_EVENTS_A_CLASS = 65_536, 32_768, 16
 ITEMS, MOST_ITEMS_AN_EVENT = 8_000_000, 50_000
 _OPEN = 2**63 - 1
 

@@ -264,6 +264,11 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
             require(set(priors) == set(self.classes), "priors", "given for the classes", given)
         force_setattr(self, "priors", priors)
 
+    @property
+    def named_classes(self) -> tuple[str, ...] | None:
+        """The classes that the settings list, in `classes` or in given priors."""
+        return self.classes or (tuple(self.priors) if isinstance(self.priors, dict) else None)
+
     def paths(self, name: str) -> tuple[str, ...]:
         """Where the named field's values are in an event."""
         path = self.fields[name].path

@@ -32,6 +32,8 @@ def as_list(values: Any) -> Sequence[Any]:
     """Python values from a list, a NumPy array or an Arrow array."""
     if isinstance(values, list | tuple):
         return values
+    if not isinstance(values, np.ndarray) and not hasattr(values, "to_pylist"):
+        raise InvalidEvent(f"expected a column of single values, got {type(values).__name__}")
     return values.tolist() if isinstance(values, np.ndarray) else values.to_pylist()  # type: ignore[no-any-return]
 
 

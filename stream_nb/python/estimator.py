@@ -126,7 +126,8 @@ class NaiveBayes(base.Classifier):
         if not self._waiting.add(x, y, w):
             model = self._model()
             model.learn(
-                self._one(x), pack_targets([y], None if w == 1 else [w], model.settings.classes)
+                self._one(x),
+                pack_targets([y], None if w == 1 else [w], model.settings.named_classes),
             )
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
@@ -139,7 +140,7 @@ class NaiveBayes(base.Classifier):
         for name, column in (("labels", labels), ("weights", weights)):
             if column is not None and len(column) != batch.size:
                 raise InvalidEvent(f"there are {batch.size} events and {len(column)} {name}")
-        model.learn(batch, pack_targets(labels, weights, model.settings.classes))
+        model.learn(batch, pack_targets(labels, weights, model.settings.named_classes))
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Each label's probability, in the order of `classes`."""

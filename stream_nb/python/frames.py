@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InvalidEvent
-from stream_nb.events.paths import Event, values_at
+from stream_nb.events.paths import Event, field_columns, values_at
 from stream_nb.model.features import is_number, is_numeric
 from stream_nb.model.kernels import Floats
 from stream_nb.model.labels import Label, label_text
@@ -32,6 +32,8 @@ def as_column(values: Any) -> Any:
             if isinstance(values, Mapping)
             else getattr(values, "column_names", values.columns)
         )
+        if len(set(names)) < len(names):
+            raise InvalidEvent("two columns have the same name")
         return {name: as_column(values[name]) for name in names}
     if hasattr(values, "to_pylist"):
         return values
@@ -44,14 +46,27 @@ def as_column(values: Any) -> Any:
     return list(values)
 
 
+def _other_name(name: str, paths: tuple[str, ...]) -> bool:
+    """Whether a field's name can stand for it where its paths find nothing."""
+    return all(path and path.partition(".")[0] != name for path in paths)
+
+
 def from_rows(rows: Sequence[Event], settings: ModelSettings) -> Columns:
-    """A field is found under its own name, or else at its paths."""
-    columns = {}
-    for name in settings.fields:
-        paths = settings.paths(name)
-        by_name = paths != ("",) and name not in paths and all(name in row for row in rows)
-        columns[name] = {path: values_at(rows, path) for path in ([name] if by_name else paths)}
+    """In each row a field is at its paths, or else under its own name."""
+    columns = field_columns(rows, settings)
+    for name, field in columns.items():
+        for at, row in enumerate(rows if _other_name(name, settings.paths(name)) else ()):
+            if name in row and all(column[at] is None for column in field.values()):
+                _spread(row[name], field, at)
     return columns
+
+
+def _spread(value: Any, field: dict[str, Any], at: int) -> None:
+    if len(field) > 1 and isinstance(value, dict):
+        for path, column in field.items():
+            column[at] = value.get(path, value.get(path.rpartition(".")[2]))
+    else:
+        next(iter(field.values()))[at] = value
 
 
 def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns:
@@ -69,10 +84,14 @@ def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns
         paths = settings.paths(name)
         if paths == ("",):
             columns[name] = {"": _numbers(table) or None}
-        elif name in table and name not in paths:
+            continue
+        columns[name] = {path: _at(table, path) for path in paths}
+        if (
+            name in table
+            and _other_name(name, paths)
+            and all(c is None for c in columns[name].values())
+        ):
             columns[name] = {name: table[name]}
-        else:
-            columns[name] = {path: _at(table, path) for path in paths}
     found = any(column is not None for field in columns.values() for column in field.values())
     if learning and size and not found:
         raise InvalidEvent(
@@ -96,7 +115,7 @@ def _size(table: dict[Any, Any]) -> int:
 def _at(table: dict[Any, Any], path: str) -> Any:
     step, _, rest = path.partition(".")
     if path in table:
-        return table[path]
+        return None if isinstance(table[path], dict) and not table[path] else table[path]
     if isinstance(table.get(step), dict):
         return _at(table[step], rest)
     if step in table:

@@ -45,7 +45,8 @@ class WaitingEvents:
 
     def _safe_value(self, field: Field, x: dict[Any, Any]) -> Any:
         """A text, or a copy of numbers whose features are all known. Otherwise None."""
-        value = x if field.settings.path == "" else x.get(field.name)
+        path = field.name if field.settings.path is None else field.settings.path
+        value = x.get(path) if path else x
         if type(value) is str and field.is_text:
             self._room -= len(value) + 2 * field.settings.sizes[1]
             return value

@@ -1,6 +1,6 @@
 """Whether a snapshot is what other settings would have made of the same records."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from stream_nb.errors import InvalidSetting, SnapshotError
 from stream_nb.events.settings import EventSettings
@@ -30,7 +30,7 @@ def require_compatible(stored: Stored, model: ModelSettings, events: EventSettin
         raise InvalidSetting("it was built with other settings: " + "; ".join(found))
 
 
-def merge(snapshots: Iterable[tuple[str, Stored]]) -> Snapshot:
+def merge(snapshots: Iterable[tuple[str, Stored]], note: Callable[[str], None]) -> Snapshot:
     """Add up named snapshots, under the first one's scoring settings."""
     others = iter(snapshots)
     first_name, first = next(others)
@@ -45,4 +45,6 @@ def merge(snapshots: Iterable[tuple[str, Stored]]) -> Snapshot:
             merged.model.absorb(stored.state)
         except (InvalidSetting, SnapshotError) as error:
             raise SnapshotError(f"cannot merge {name} into {first_name}: {error}") from None
+        if stored.settings != first.settings:
+            note(f"{name} has other settings for scoring than {first_name}, whose own are kept.")
     return merged

@@ -38,6 +38,7 @@ class Learning(Stage):
         # Held while the statistics and offsets change or are saved, and never over a broker call.
         self._consistent = threading.RLock()
         self._torn = self._paused = False
+        self._unanswered = 0
         self._saved = {} if self.coverage.accepted_gaps else self._reader.offsets
         self._last_label = self._last_fit = self._last_save = self._rested_at = time.monotonic()
         self._publish()
@@ -177,3 +178,9 @@ class Learning(Stage):
     def _publish(self) -> None:
         self.reached = self._reader.offsets
         self.shared.metrics.describe_model(self._model)
+        if (unanswered := len(self._model.unanswered_classes())) > self._unanswered:
+            log.error(
+                "%d learned class(es) have no share in model.priors, so are never answered: see `inspect`",
+                unanswered,
+            )
+            self._unanswered = unanswered

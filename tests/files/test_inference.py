@@ -2,6 +2,7 @@ import tomllib
 
 import pytest
 
+import stream_nb
 from tests.commands import write
 from tests.rig import tickets
 
@@ -36,7 +37,7 @@ def test_nested_events(cli):
     assert config["events"] == {
         "id": "meta.ticketId",
         "label": "outcome.intent",
-        "weight": "_weight",
+        "weight": "event_weight",
     }
     assert config["model"]["fields"] == {
         "text": {"kind": "multinomial", "path": "body.text"},
@@ -75,3 +76,13 @@ def test_an_unclear_label_is_asked_for_and_odd_names_stay_text(cli):
         cli("inspect", "m.snb", "--json").json["settings"]["fields"]["categories"]["path"]
         == 'a "${HOME}"'
     )
+
+
+def test_every_awkward_column_is_learned_as_a_feature(cli):
+    rows = "".join(
+        f"{n % 7},{n % 5},{n % 3},{60 + n % 9},{['True', '1.0'][n % 2]}\n" for n in range(40)
+    )
+    inferred(cli, "t.csv", "Temp.,price.usd,price,Weight,label\n" + rows)
+    model = stream_nb.load("m.snb")
+    assert model.class_counts == {"true": 20, "1": 20}
+    assert len({feature for feature, _ in model.counts()}) == 4

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from stream_nb import (
@@ -57,11 +59,26 @@ def test_one_event_cannot_have_too_many_features():
         NaiveBayes({"x": Gaussian()}).learn_one({"x": [0.0] * 10_001}, "a")
 
 
-def test_a_label_with_no_given_prior_is_not_learned():
+def test_a_label_with_no_given_prior_is_refused_in_python_and_never_answered_by_a_worker():
     model = NaiveBayes({"x": Multinomial()}, priors={"ham": 0.9, "spam": 0.1})
-    with pytest.raises(LimitReached, match="no share to the label 'Spam'"):
+    with pytest.raises(InvalidEvent, match="'Spam' is not one of"):
         model.learn_many({"x": ["a", "b", "c"]}, ["ham", "Spam", "spam"])
-    assert model.class_counts == {"ham": 1}
+    other = NaiveBayes({"x": Multinomial()})
+    other.learn_many({"x": ["a", "b", "c"]}, ["ham", "Spam", "spam"])
+    assert model.merge(other).digest == other.digest
+    assert model.predict_proba_one({}) == pytest.approx({"ham": 0.9, "spam": 0.1})
+
+
+def test_explaining_a_long_text_takes_no_row_of_classes_for_each_ngram():
+    model = NaiveBayes({"x": Multinomial(n=1)}, calibration="none")
+    model.learn_many([f"w{n}" for n in range(1000)], range(1000))
+    text = " ".join(f"w{n}" for n in range(50_000))
+    model.explain_one({"x": "w1"})
+    tracemalloc.start()
+    assert model.explain_one({"x": text})["terms"][0]["ngram"] == "w0"
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
 
 
 @pytest.mark.parametrize(

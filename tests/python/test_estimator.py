@@ -108,7 +108,7 @@ def test_a_class_is_its_labels_text(labels):
         (({"text": ["a", "b"]}, ["x", None]), "label is missing"),
         (({"text": ["a", "b"]}, ["x", float("nan")]), "a label must be"),
         (({"text": ["a", "b"]}, ["x", ["y"]]), "a label must be"),
-        (({"text": ["a", "b"]}, ["x", "z"]), "'z' is not one of model.classes"),
+        (({"text": ["a", "b"]}, ["x", "z"]), "'z' is not one of the model's classes"),
         (({"text": ["a", "b"]}, ["x"]), "2 events and 1 labels"),
         (({"text": ["a"], "other": []}, ["x"]), "differ in length"),
         (({"txet": ["a"]}, ["x"]), "no column for any field"),
@@ -176,3 +176,32 @@ def test_a_target_error_is_met_among_accepted_answers(priors):
     assert wrong.mean() > 0.12
     assert 0.03 < wrong[accepted].mean() < 0.065
     assert accepted.mean() > 0.3
+
+
+@pytest.mark.parametrize(
+    "table", [{"x": np.ones((50, 20))}, pd.DataFrame(np.ones((50, 2)), columns=["a", "a"])]
+)
+def test_a_table_of_the_wrong_shape_is_refused(table):
+    model = NaiveBayes()
+    model.learn_many(np.eye(20), range(20))
+    with pytest.raises(InvalidEvent):
+        model.predict_proba_many(table)
+
+
+def test_each_row_finds_a_field_at_its_path_or_else_by_name():
+    fields = {"body": Multinomial(path="message.text", n=1), "user": Gaussian(path="user.age")}
+    rows = [
+        {"body": "a"},
+        {"body": "no", "message": {"text": "b"}},
+        {"user": {"age": 3, "id": 7}},
+        {"user": {"id": 8}},
+    ]
+    together, singly = NaiveBayes(fields), NaiveBayes(fields)
+    together.learn_many(rows, ["y"] * 4)
+    for row in rows:
+        singly.learn_one(row, "y")
+    assert together.digest == singly.digest
+    assert (set(together.counts("body")), together.means("user")) == (
+        {"a", "b"},
+        {"user": {"y": 3.0}},
+    )

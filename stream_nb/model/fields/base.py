@@ -29,12 +29,17 @@ class Column(Protocol):
 
 
 class Itemised(NamedTuple):
-    """What each n-gram or feature adds to each logit. Repeats within a row share an identity."""
+    """What each n-gram or feature adds to its row's log-odds. Repeats in a row share an identity."""
 
     offsets: Ints
-    values: Floats
+    amounts: Floats
     identities: Any
     describe: Callable[[int], dict[str, Any]]
+
+
+def log_odds_between(values: Floats, pairs: Ints) -> Floats:
+    first, second = np.take_along_axis(values, pairs, axis=1).T
+    return first - second  # type: ignore[no-any-return]
 
 
 class Field(abc.ABC):
@@ -85,7 +90,8 @@ class Field(abc.ABC):
         """
 
     @abc.abstractmethod
-    def itemise(self, items: Any, tempered: bool, weighting: Weighting) -> Itemised: ...
+    def itemise(self, items: Any, tempered: bool, weighting: Weighting, pairs: Ints) -> Itemised:
+        """The log-odds are between the two columns in each row of `pairs`."""
 
     @abc.abstractmethod
     def bags(self, items: Any) -> Bags:

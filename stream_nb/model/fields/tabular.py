@@ -10,7 +10,7 @@ import numpy as np
 from stream_nb.model.bags import Bags
 from stream_nb.model.evidence import MISSING, Evidence, Weighting
 from stream_nb.model.features import Features, pack_numbers
-from stream_nb.model.fields.base import IN_SAMPLE, Field, Itemised
+from stream_nb.model.fields.base import IN_SAMPLE, Field, Itemised, log_odds_between
 from stream_nb.model.kernels import Floats, Ids, Ints, Prints, offsets_of
 from stream_nb.model.keys import spell
 from stream_nb.model.settings import Limits
@@ -40,10 +40,12 @@ class TabularField(Field):
                 familiar[:, column] += np.diff(offsets_of(counted)[evidence.offsets])
         return evidence
 
-    def itemise(self, items: Any, tempered: bool, weighting: Weighting) -> Itemised:
+    def itemise(self, items: Any, tempered: bool, weighting: Weighting, pairs: Ints) -> Itemised:
         evidence = self._evidence(items, tempered)
-        values = evidence.values * weighting.factors(evidence)[:, None]
-        values[evidence.terms < 0] = 0.0
+        evidence.values[evidence.terms < 0] = 0.0
+        amounts = log_odds_between(
+            evidence.values, np.repeat(pairs, np.diff(items.offsets), axis=0)
+        )
 
         def describe(at: int) -> dict[str, Any]:
             value = items.values[at]
@@ -52,7 +54,7 @@ class TabularField(Field):
                 "value": items.categories[int(value)] if items.categories else float(value),
             }
 
-        return Itemised(items.offsets, values, items.index, describe)
+        return Itemised(items.offsets, amounts * weighting.factors(evidence), items.index, describe)
 
     def _numbers(self, names: Sequence[str]) -> Ids:
         """The number of each feature, or -1."""

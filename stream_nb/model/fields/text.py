@@ -10,12 +10,14 @@ import numpy as np
 from stream_nb.model.bags import Bags
 from stream_nb.model.counts import POSITIVES, Counts, stored_cells
 from stream_nb.model.evidence import Evidence, Weighting
-from stream_nb.model.fields.base import IN_SAMPLE, Field, Itemised
+from stream_nb.model.fields.base import IN_SAMPLE, Field, Itemised, log_odds_between
 from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
 from stream_nb.model.keys import UNLIMITED, by_fingerprint
 from stream_nb.model.ngrams import Grams, Splitter
 from stream_nb.model.settings import Limits, TextSettings
 from stream_nb.model.texts import Texts, join_texts, pack_texts
+
+_MOST_VALUES = 2**20
 
 
 class TextField(Field):
@@ -75,18 +77,22 @@ class TextField(Field):
             _count_familiar(self.table.rows, ids, items.offsets, items.basic, familiar)
         return self._evidence(ids, items.offsets)
 
-    def itemise(self, items: Grams, tempered: bool, weighting: Weighting) -> Itemised:
+    def itemise(self, items: Grams, tempered: bool, weighting: Weighting, pairs: Ints) -> Itemised:
         ids = self.table.keys.find(items)
         factors = weighting.factors(self._evidence(ids, items.offsets))
-        alone = self._evidence(ids, np.arange(len(ids) + 1)).values
-        values = alone * np.repeat(factors, np.diff(items.offsets))[:, None]
+        rows, amounts = np.repeat(np.arange(len(pairs)), np.diff(items.offsets)), np.empty(len(ids))
+        # Each n-gram is scored as a text of its own, in slices, since that fills a row of classes.
+        step = _MOST_VALUES // len(self.order)
+        for part in (slice(start, start + step) for start in range(0, len(ids), step)):
+            alone = self._evidence(ids[part], np.arange(len(ids[part]) + 1))
+            amounts[part] = log_odds_between(alone.values, pairs[rows[part]])
 
         def describe(index: int) -> dict[str, Any]:
             gram = items.spell(index).decode(errors="backslashreplace")
             composed = self.settings.mode == "word"
             return {"ngram": unicodedata.normalize("NFC", gram) if composed else gram}
 
-        return Itemised(items.offsets, values, ids, describe)
+        return Itemised(items.offsets, amounts * factors[rows], ids, describe)
 
     def bags(self, items: Grams) -> Bags:
         return Bags(items.offsets, items.prints)
