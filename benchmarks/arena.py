@@ -44,13 +44,7 @@ class Arena(contextlib.ExitStack):
         super().__init__()
         self.broker, self.name = broker, f"bench-{uuid.uuid4().hex[:8]}"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        roles = [
-            "labels",
-            "queries",
-            "predictions",
-            "dead_letters",
-            *["feedback"] * ("feedback" in tables),
-        ]
+        roles = ["labels", "queries", "predictions", "dead_letters", *["feedback"] * ("feedback" in tables)]
         self._tables = overlaid(
             {
                 "kafka": {"bootstrap_servers": broker, "group": self.name},
@@ -81,13 +75,8 @@ class Arena(contextlib.ExitStack):
         """Cycle through the events, each with an id of its own."""
         numbered = enumerate(islice(cycle(events), count), first)
         while part := list(islice(numbered, 20_000)):
-            values = [
-                msgspec.json.encode({"id": n} | {key: event[key] for key in keys})
-                for n, event in part
-            ]
-            self.producer.send(
-                Messages(f"{self.name}.{role}", [b"%d" % n for n, _ in part], values)
-            )
+            values = [msgspec.json.encode({"id": n} | {key: event[key] for key in keys}) for n, event in part]
+            self.producer.send(Messages(f"{self.name}.{role}", [b"%d" % n for n, _ in part], values))
             self.producer.flush()
 
     def size(self, role):
@@ -99,9 +88,7 @@ class Arena(contextlib.ExitStack):
     def peer(self, name, training):
         file = self.folder / "training.jsonl"
         file.write_text("".join(json.dumps(event) + "\n" for event in training))
-        python = (
-            HERE.parent / ".venv-quix/bin/python" if name.startswith("Quix") else sys.executable
-        )
+        python = HERE.parent / ".venv-quix/bin/python" if name.startswith("Quix") else sys.executable
         command = [python, HERE / "peers.py", name, self.broker, self.name, file]
         return self.enter_context(Child(command, self.folder / "peer.log"))
 
@@ -109,9 +96,7 @@ class Arena(contextlib.ExitStack):
         """Records a second, from the first tenth of the time or of the records until either runs out."""
         wait_for(lambda: process.require_alive() or progress(), "the first record")
         began, samples = time.monotonic(), []
-        while (not samples or samples[-1][1] < total) and (
-            len(samples) < 3 or time.monotonic() < began + seconds
-        ):
+        while (not samples or samples[-1][1] < total) and (len(samples) < 3 or time.monotonic() < began + seconds):
             process.require_alive()
             if (done := progress()) != (samples[-1][1] if samples else 0):
                 samples.append((time.monotonic(), done))
@@ -126,10 +111,7 @@ class Arena(contextlib.ExitStack):
             found = {}
             wait_for(
                 lambda: (
-                    found.update(
-                        (a["id"], a.get("label"))
-                        for a in map(json.loads, consumer.poll(0.2)["value"])
-                    )
+                    found.update((a["id"], a.get("label")) for a in map(json.loads, consumer.poll(0.2)["value"]))
                     or len(found) >= count
                 ),
                 "answers",

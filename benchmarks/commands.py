@@ -47,9 +47,7 @@ def python(*arguments, **environment):
     with tempfile.TemporaryFile("w+") as out:
         began = time.perf_counter()
         command = [sys.executable, "-S", "-c", MEASURE, sys.executable, *map(str, arguments)]
-        done = subprocess.run(
-            command, stdout=out, stderr=subprocess.PIPE, text=True, env=os.environ | environment
-        )
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True, env=os.environ | environment)
         seconds = time.perf_counter() - began
         if done.returncode:
             raise AssertionError(done.stderr)
@@ -119,13 +117,7 @@ def start_up(folder, snapshot):
         "`compile`": ["compile"],
     }.items():
         with tempfile.TemporaryDirectory() as cache:
-            row(
-                title,
-                *(
-                    f"{stream_nb(*arguments, NUMBA_CACHE_DIR=cache).seconds:.2f} s"
-                    for _ in range(2)
-                ),
-            )
+            row(title, *(f"{stream_nb(*arguments, NUMBA_CACHE_DIR=cache).seconds:.2f} s" for _ in range(2)))
 
 
 def run(options):
@@ -139,11 +131,6 @@ def run(options):
                 with Arena(broker) as arena:
                     arena.fill("labels", shuffled("sms_spam"), size)
                     runs.append(
-                        stream_nb(
-                            "replay",
-                            arena.config(kafka={"client": client}),
-                            "--out",
-                            arena.folder / "m.snb",
-                        )
+                        stream_nb("replay", arena.config(kafka={"client": client}), "--out", arena.folder / "m.snb")
                     )
             row(client, *runs)

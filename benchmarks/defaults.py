@@ -15,12 +15,8 @@ CANDIDATES = {
     "`alpha = 1`": Multinomial(alpha=1),
     "`alpha = 0.3`": Multinomial(alpha=0.3),
     "`alpha = 0.03`": Multinomial(alpha=0.03),
-    '`mode = "token"`, otherwise the same': Multinomial(
-        mode="token", n=(1, 2), once=True, alpha=0.1
-    ),
-    '`mode = "codepoint"`, `n = [2, 4]`': Multinomial(
-        mode="codepoint", n=(2, 4), once=True, alpha=0.1
-    ),
+    '`mode = "token"`, otherwise the same': Multinomial(mode="token", n=(1, 2), once=True, alpha=0.1),
+    '`mode = "codepoint"`, `n = [2, 4]`': Multinomial(mode="codepoint", n=(2, 4), once=True, alpha=0.1),
     '`kind = "bernoulli"`': Bernoulli(),
     '`kind = "complement"`': Complement(),
 }
@@ -30,14 +26,5 @@ def run(options):
     names = (*TEXT_SETS, "tatoeba_langid")
     header("Settings", *names)
     for title, field in CANDIDATES.items():
-        splits = (
-            [split(shuffled(name, seed)) for seed in range(1 if name == names[-1] else 2)]
-            for name in names
-        )
-        row(
-            title,
-            *(
-                np.mean([ours({"text": field}, *pair)[1].loss.mean() for pair in pairs])
-                for pairs in splits
-            ),
-        )
+        splits = ([split(shuffled(name, seed)) for seed in range(1 if name == names[-1] else 2)] for name in names)
+        row(title, *(np.mean([ours({"text": field}, *pair)[1].loss.mean() for pair in pairs]) for pairs in splits))

@@ -19,11 +19,7 @@ def started(arena, client):
 
 def wait_until_remembered(arena, worker, count):
     wait_for(
-        lambda: (
-            time.sleep(0.3) or worker.require_alive() or arena.size("feedback.changelog") >= count
-        ),
-        "the join",
-        3600,
+        lambda: time.sleep(0.3) or worker.require_alive() or arena.size("feedback.changelog") >= count, "the join", 3600
     )
 
 
@@ -42,19 +38,13 @@ def throughput(broker, client, count):
         remembering, began = count / (time.monotonic() - began), time.monotonic()
         arena.fill("feedback", rows, count // 2, ["label"])
         wait_for(
-            lambda: time.sleep(0.2) or worker.metric("labels_learned") == len(rows) + count // 2,
-            "the labels",
-            600,
+            lambda: time.sleep(0.2) or worker.metric("labels_learned") == len(rows) + count // 2, "the labels", 600
         )
         joining = count // 2 / (time.monotonic() - began)
     with Arena(broker, feedback={}) as arena:
         _, tail, busy = measure(arena, started(arena, client))
     row(
-        client,
-        rate(remembering),
-        rate(joining),
-        f"{rate(answering)}, from {rate(alone)}",
-        f"{tail:.1f} ms, {busy:.0%}",
+        client, rate(remembering), rate(joining), f"{rate(answering)}, from {rate(alone)}", f"{tail:.1f} ms, {busy:.0%}"
     )
 
 

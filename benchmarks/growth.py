@@ -68,12 +68,7 @@ def vocabulary_case(size, classes):
             f"{time.perf_counter() - saved:.2f} s",
         )
     return (
-        *(
-            f"{size:,}",
-            classes,
-            f"{1e9 * learning / STEP:.0f} ns",
-            f"{1e9 * scoring / STEP:.0f} ns",
-        ),
+        *(f"{size:,}", classes, f"{1e9 * learning / STEP:.0f} ns", f"{1e9 * scoring / STEP:.0f} ns"),
         *(f"{held:.0f} B" if size >= 10**6 else "", *stored),
     )
 
@@ -92,23 +87,8 @@ def alone(case, *arguments):
 
 
 def run(options):
-    header(
-        "N-grams",
-        "Classes",
-        "Learn an n-gram",
-        "Score one",
-        "Memory for one",
-        "Snapshot",
-        "Save",
-        "Load",
-    )
+    header("N-grams", "Classes", "Learn an n-gram", "Score one", "Memory for one", "Snapshot", "Save", "Load")
     for size, classes in ((10**4, 2), (10**5, 2), (10**6, 2), (10**7, 2), (10**6, 500)):
         row(*alone(vocabulary_case, size, classes))
-    header(
-        "Distinct tokens, with 1,000,000 buckets",
-        "5 million",
-        "10 million",
-        "15 million",
-        "20 million",
-    )
+    header("Distinct tokens, with 1,000,000 buckets", "5 million", "10 million", "15 million", "20 million")
     row("Resident memory", *alone(buckets_case))

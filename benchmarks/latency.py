@@ -41,9 +41,7 @@ def measure(arena, process):
                 used = processor_seconds(process)
             process.require_alive()
     gc.enable()
-    kept = [
-        1000 * delay for key, delay in delays.items() if key >= WARM_UP_SECONDS * QUERIES_A_SECOND
-    ]
+    kept = [1000 * delay for key, delay in delays.items() if key >= WARM_UP_SECONDS * QUERIES_A_SECOND]
     return *np.percentile(kept, [50, 99]), (processor_seconds(process) - used) / SECONDS
 
 
@@ -51,10 +49,7 @@ def worker(arena, client, large):
     rows, arguments = shuffled("sms_spam"), []
     arena.fill("labels", rows, len(rows))
     if large:
-        model, texts = (
-            stream_nb.NaiveBayes({"text": stream_nb.Multinomial()}),
-            distinct_texts(2_650_000),
-        )
+        model, texts = (stream_nb.NaiveBayes({"text": stream_nb.Multinomial()}), distinct_texts(2_650_000))
         model.learn_many(texts, ["ham", "spam"] * (len(texts) // 2))
         model.save(arena.folder / "large.snb")
         arguments = ["--from", arena.folder / "large.snb", "--start", "beginning"]

@@ -34,14 +34,7 @@ def same_features_vectoriser():
 
 def compare(work, data, peer, size, ours, theirs):
     our_time, their_time = timed(ours, theirs)
-    row(
-        work,
-        data,
-        rate(size / our_time),
-        peer,
-        rate(size / their_time),
-        f"{their_time / our_time:.1f}x",
-    )
+    row(work, data, rate(size / our_time), peer, rate(size / their_time), f"{their_time / our_time:.1f}x")
 
 
 def require_agreement(ours, theirs, share=0.995):
@@ -55,9 +48,7 @@ def beside_clickhouse(database, name, mode, n):
     rows = shuffled(name)
     ids = {label: number for number, label in enumerate(sorted(set(column(rows, "label"))))}
     train, texts = split(rows)[0], column(rows, "text")
-    documents = pa.table(
-        {"text": column(train, "text"), "class_id": [ids[row["label"]] for row in train]}
-    )
+    documents = pa.table({"text": column(train, "text"), "class_id": [ids[row["label"]] for row in train]})
     queries = pa.table({"text": texts * (1 + ARROW_BYTES // sum(map(len, texts)))})
     for statement in (
         "SET max_threads = 1",
@@ -71,33 +62,21 @@ def beside_clickhouse(database, name, mode, n):
         f"LAYOUT(NAIVE_BAYES(class_attribute 'class_id' n {n} mode '{mode}')) LIFETIME(0)",
     ):
         database.query(statement)
-    model = NaiveBayes(
-        {"text": Multinomial(mode=mode, n=n)}, priors="proportional", calibration="none"
-    )
+    model = NaiveBayes({"text": Multinomial(mode=mode, n=n)}, priors="proportional", calibration="none")
     model.learn_many({"text": documents["text"]}, documents["class_id"])
     batch, label = {"text": queries["text"]}, name + " trigrams" * (n == 3)
     theirs = database.query(
-        "SELECT text, naiveBayesClassifier('model', text) AS best FROM queries LIMIT 20000",
-        "ArrowTable",
+        "SELECT text, naiveBayesClassifier('model', text) AS best FROM queries LIMIT 20000", "ArrowTable"
     )
     require_agreement(model.predict_many({"text": theirs["text"]}), theirs["best"].to_pylist())
     for work, ours, function in (
         ("Score an Arrow column: best class", model.predict_many, "naiveBayesClassifier"),
-        (
-            "Score an Arrow column: all probabilities",
-            model.predict_proba_many,
-            "naiveBayesClassifierWithAllProbs",
-        ),
+        ("Score an Arrow column: all probabilities", model.predict_proba_many, "naiveBayesClassifierWithAllProbs"),
     ):
         # ClickHouse has its texts in memory already, and need not hand its results over.
         sql = f"SELECT {function}('model', text) FROM queries"
         compare(
-            work,
-            label,
-            "ClickHouse",
-            len(queries),
-            lambda o=ours: o(batch),
-            lambda s=sql: database.query(s, "Null"),
+            work, label, "ClickHouse", len(queries), lambda o=ours: o(batch), lambda s=sql: database.query(s, "Null")
         )
 
 
@@ -115,9 +94,7 @@ def beside_scikit_learn(name, work, make_model, make_vectoriser, alpha, agreemen
 
     (vectoriser, peer), model = their_fit(), our_fit()
     require_agreement(
-        model.predict_many({"text": everything}),
-        peer.predict(vectoriser.transform(everything)),
-        agreement,
+        model.predict_many({"text": everything}), peer.predict(vectoriser.transform(everything)), agreement
     )
     compare(f"Learn a list{work}", name, "scikit-learn", len(texts), our_fit, their_fit)
     if model.calibrated:
@@ -168,9 +145,7 @@ def beside_river(name):
 
     model, (bag, peer) = ours(train), theirs(train)
     seen = column(train[:500], "text")  # River does not ignore unknown words, so these have none.
-    require_agreement(
-        model.predict_many(seen), [peer.predict_one(bag(text)) for text in seen], 0.99
-    )
+    require_agreement(model.predict_many(seen), [peer.predict_one(bag(text)) for text in seen], 0.99)
     compare("`learn_one`", name, "river", len(train), lambda: ours(train), lambda: theirs(train))
     compare(
         "`predict_proba_one`",
@@ -203,25 +178,12 @@ def beside_gaussian_nb():
     values, labels = weather_table()
 
     def our_fit():
-        model = learned(
-            NaiveBayes({"x": Gaussian(smoothing="max")}, calibration="none"), values, labels
-        )
-        return (
-            model if model.classes else None
-        )  # Reading the model works out its means and variances.
+        model = learned(NaiveBayes({"x": Gaussian(smoothing="max")}, calibration="none"), values, labels)
+        return model if model.classes else None  # Reading the model works out its means and variances.
 
     model, peer = our_fit(), GaussianNB().fit(values, labels)
-    np.testing.assert_allclose(
-        model.predict_proba_many(values), peer.predict_proba(values), atol=1e-9
-    )
-    compare(
-        "Gaussian fit",
-        "74,145 x 15",
-        "GaussianNB",
-        len(values),
-        our_fit,
-        lambda: GaussianNB().fit(values, labels),
-    )
+    np.testing.assert_allclose(model.predict_proba_many(values), peer.predict_proba(values), atol=1e-9)
+    compare("Gaussian fit", "74,145 x 15", "GaussianNB", len(values), our_fit, lambda: GaussianNB().fit(values, labels))
     compare(
         "Gaussian scoring",
         "74,145 x 15",
@@ -235,32 +197,19 @@ def beside_gaussian_nb():
 def every_kind():
     header("Field, default settings", "Data", "Learn", "Score", "Explain", "At ten times the size")
     texts, (values, rain) = shuffled("sms_spam"), weather_table()
-    inputs = {
-        "sms_spam": (column(texts, "text"), column(texts, "label")),
-        "74,145 x 15": (values, rain),
-    }
+    inputs = {"sms_spam": (column(texts, "text"), column(texts, "label")), "74,145 x 15": (values, rain)}
     for field in (Multinomial(), Complement(), Bernoulli(), Gaussian(), Binned(), Categorical()):
         name, cells = list(inputs)[field.kind in ("gaussian", "binned", "categorical")], []
         for scale in (1, 10):
             data, labels = (
-                part * scale if isinstance(part, list) else np.concatenate([part] * scale)
-                for part in inputs[name]
+                part * scale if isinstance(part, list) else np.concatenate([part] * scale) for part in inputs[name]
             )
             data = data.astype(int) if field.kind == "categorical" else data
             model = learned(NaiveBayes({"x": field}), data, labels)
-            calls = (
-                lambda: learned(model.clone(), data, labels),
-                lambda: model.predict_proba_many(data),
-            )
+            calls = (lambda: learned(model.clone(), data, labels), lambda: model.predict_proba_many(data))
             cells += [rate(len(data) / seconds) for seconds in timed(*calls, seconds=0.5)]
         (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)
-        row(
-            field.kind,
-            name,
-            *cells[:2],
-            rate(5000 / explaining),
-            f"learn {cells[2]}, score {cells[3]}",
-        )
+        row(field.kind, name, *cells[:2], rate(5000 / explaining), f"learn {cells[2]}, score {cells[3]}")
 
 
 def run(options):
@@ -273,12 +222,7 @@ def run(options):
         beside_scikit_learn(name, "", plain_model, tokens_vectoriser, 1.0, 0.995)
     for name in TEXT_SETS:  # Calibration changes some answers, as it is meant to.
         beside_scikit_learn(
-            name,
-            ", default settings",
-            lambda: NaiveBayes({"text": Multinomial()}),
-            same_features_vectoriser,
-            0.1,
-            0.95,
+            name, ", default settings", lambda: NaiveBayes({"text": Multinomial()}), same_features_vectoriser, 0.1, 0.95
         )
     for name in TEXT_SETS:
         beside_river(name)

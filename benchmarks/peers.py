@@ -20,23 +20,14 @@ events = [json.loads(line) for line in Path(training_file).read_text().splitline
 def river_answerer():
     from river import feature_extraction, naive_bayes
 
-    bag = feature_extraction.BagOfWords(
-        lowercase=False, strip_accents=False, tokenizer=str.split
-    ).transform_one
+    bag = feature_extraction.BagOfWords(lowercase=False, strip_accents=False, tokenizer=str.split).transform_one
     model = naive_bayes.MultinomialNB()
     for event in events:
         model.learn_one(bag(event["text"]), event["label"])
 
     def answer(query):
-        ranked = sorted(
-            model.predict_proba_one(bag(query["text"])).items(), key=lambda pair: -pair[1]
-        )[:5]
-        return {
-            "id": query["id"],
-            "label": ranked[0][0],
-            "probability": ranked[0][1],
-            "probabilities": dict(ranked),
-        }
+        ranked = sorted(model.predict_proba_one(bag(query["text"])).items(), key=lambda pair: -pair[1])[:5]
+        return {"id": query["id"], "label": ranked[0][0], "probability": ranked[0][1], "probabilities": dict(ranked)}
 
     return answer
 
@@ -45,9 +36,7 @@ def with_river():
     import msgspec
 
     answer = river_answerer()
-    return lambda values: [
-        msgspec.json.encode(answer(msgspec.json.decode(value))) for value in values
-    ]
+    return lambda values: [msgspec.json.encode(answer(msgspec.json.decode(value))) for value in values]
 
 
 def with_scikit_learn():
@@ -57,9 +46,7 @@ def with_scikit_learn():
     from sklearn.naive_bayes import MultinomialNB
 
     vectoriser = CountVectorizer(analyzer=str.split)
-    model = MultinomialNB().fit(
-        vectoriser.fit_transform([e["text"] for e in events]), [e["label"] for e in events]
-    )
+    model = MultinomialNB().fit(vectoriser.fit_transform([e["text"] for e in events]), [e["label"] for e in events])
     decode, encode, classes = (
         msgspec.json.Decoder().decode,
         msgspec.json.Encoder().encode,
@@ -68,16 +55,9 @@ def with_scikit_learn():
 
     def answer(values):
         queries = list(map(decode, values))
-        probabilities = model.predict_proba(
-            vectoriser.transform([query["text"] for query in queries])
-        )
+        probabilities = model.predict_proba(vectoriser.transform([query["text"] for query in queries]))
         order = np.argsort(-probabilities, axis=1)[:, :5]
-        rows = zip(
-            queries,
-            classes[order].tolist(),
-            np.take_along_axis(probabilities, order, 1).tolist(),
-            strict=True,
-        )
+        rows = zip(queries, classes[order].tolist(), np.take_along_axis(probabilities, order, 1).tolist(), strict=True)
         return [
             encode(
                 {
@@ -109,9 +89,7 @@ def kafka_python_loop(transform):
     producer, due = kafka.KafkaProducer(batch_size=2**19, **common), 0
     while True:
         for records in consumer.poll(10 if consumer.assignment() and due else 5000).values():
-            for record, value in zip(
-                records, transform([record.value for record in records]), strict=True
-            ):
+            for record, value in zip(records, transform([record.value for record in records]), strict=True):
                 producer.send(PREDICTIONS, value, record.key)
             if time.monotonic() > due:
                 due = -1
@@ -127,12 +105,7 @@ def confluent_loop(transform):
     common = {"bootstrap.servers": broker, "socket.nagle.disable": True}
     consumer = confluent_kafka.Consumer(
         common
-        | {
-            "group.id": name,
-            "auto.offset.reset": "earliest",
-            "enable.auto.commit": False,
-            "fetch.queue.backoff.ms": 5,
-        }
+        | {"group.id": name, "auto.offset.reset": "earliest", "enable.auto.commit": False, "fetch.queue.backoff.ms": 5}
     )
     producer = confluent_kafka.Producer(
         common
@@ -149,9 +122,7 @@ def confluent_loop(transform):
         if (first := consumer.poll(0.5)) is None:
             continue
         messages = [first, *consumer.consume(10_000, 0)]
-        for message, value in zip(
-            messages, transform([message.value() for message in messages]), strict=True
-        ):
+        for message, value in zip(messages, transform([message.value() for message in messages]), strict=True):
             producer.produce(PREDICTIONS, value, message.key())
         if time.monotonic() > due:
             producer.flush()
@@ -162,9 +133,7 @@ def confluent_loop(transform):
 def quix_streams():
     from quixstreams import Application
 
-    app = Application(
-        broker_address=broker, consumer_group=name, auto_offset_reset="earliest", loglevel="WARNING"
-    )
+    app = Application(broker_address=broker, consumer_group=name, auto_offset_reset="earliest", loglevel="WARNING")
     app.dataframe(app.topic(QUERIES)).apply(river_answerer()).to_topic(app.topic(PREDICTIONS))
     app.run()
 

@@ -50,24 +50,14 @@ def text_split(name, seed):
     model, published = ours({"text": Multinomial()}, train, test)
     found = {"stream_nb": published.loss.mean(), "calibration error": published.calibration_error()}
     found["raw"] = ours({"text": Multinomial()}, train, test, calibration="none")[1].loss.mean()
-    for key, vectoriser, alpha in (
-        ("default", CountVectorizer(), 1.0),
-        ("ours", same_features_vectoriser(), 0.1),
-    ):
-        features = (
-            vectoriser.fit_transform(column(train, "text")),
-            vectoriser.transform(column(test, "text")),
-        )
+    for key, vectoriser, alpha in (("default", CountVectorizer(), 1.0), ("ours", same_features_vectoriser(), 0.1)):
+        features = (vectoriser.fit_transform(column(train, "text")), vectoriser.transform(column(test, "text")))
         for method in ("sigmoid", "isotonic", "temperature"):
             peer = CalibratedClassifierCV(MultinomialNB(alpha=alpha), method=method)
             found[f"{key} {method}"] = peer_loss(peer, features, train, test)
         if key == "default":
-            found["regression"] = peer_loss(
-                LogisticRegression(max_iter=1000), features, train, test
-            )
-    accepted = np.array(
-        [reason is None for reason in model.review_many(test, Review(target_error=0.02))]
-    )
+            found["regression"] = peer_loss(LogisticRegression(max_iter=1000), features, train, test)
+    accepted = np.array([reason is None for reason in model.review_many(test, Review(target_error=0.02))])
     return found | {"accepted": accepted.mean(), "error": 1 - published.correct[accepted].mean()}
 
 
@@ -110,27 +100,17 @@ def with_feature(rows, change):
 
 
 def weather(folder):
-    fields, (numeric, named) = (
-        Config(inferred("weather_aus", folder)).model.fields,
-        weather_columns(),
-    )
+    fields, (numeric, named) = (Config(inferred("weather_aus", folder)).model.fields, weather_columns())
     train, test = split(load("weather_aus"))
     regression = make_pipeline(
         make_column_transformer(
-            (make_pipeline(SimpleImputer(), StandardScaler()), numeric),
-            (OneHotEncoder(handle_unknown="ignore"), named),
+            (make_pipeline(SimpleImputer(), StandardScaler()), numeric), (OneHotEncoder(handle_unknown="ignore"), named)
         ),
         LogisticRegression(max_iter=1000),
     )
     tables = [pd.DataFrame(column(part, "features")) for part in (train, test)]
     published = ours(fields, train, test)[1]
-    header(
-        "weather_aus by time",
-        "Log loss",
-        "Calibration error",
-        "Uncalibrated",
-        "Logistic regression",
-    )
+    header("weather_aus by time", "Log loss", "Calibration error", "Uncalibrated", "Logistic regression")
     raw = ours(fields, train, test, calibration="none")[1].loss.mean()
     row(
         "the config from `init`",
@@ -141,14 +121,10 @@ def weather(folder):
     )
 
     copies = [f"Copy{number}" for number in range(7)]
-    copied = split(
-        with_feature(train + test, lambda features: dict.fromkeys(copies, features["Humidity3pm"]))
-    )
+    copied = split(with_feature(train + test, lambda features: dict.fromkeys(copies, features["Humidity3pm"])))
     numbers = fields["numbers"]
     wider = fields | {
-        "numbers": type(numbers)(
-            path=[*numbers.path, *(f"features.{c}" for c in copies)], bits=numbers.bits
-        )
+        "numbers": type(numbers)(path=[*numbers.path, *(f"features.{c}" for c in copies)], bits=numbers.bits)
     }
     again = ours(wider, *copied)[1]
     row(
@@ -165,13 +141,10 @@ def weather(folder):
         areas = []
         for factor in (1, 1e6, 1e-7):
             rows = with_feature(
-                train + test,
-                lambda f, k=factor: {"Pressure3pm": f["Pressure3pm"] and k * f["Pressure3pm"]},
+                train + test, lambda f, k=factor: {"Pressure3pm": f["Pressure3pm"] and k * f["Pressure3pm"]}
             )
             model, _ = ours(chosen, *split(rows))
-            areas.append(
-                roc_auc_score(column(test, "label"), model.predict_proba_many(split(rows)[1])[:, 1])
-            )
+            areas.append(roc_auc_score(column(test, "label"), model.predict_proba_many(split(rows)[1])[:, 1]))
         row(title, *areas)
 
 
@@ -196,16 +169,8 @@ def river_in_time_order(name):
 def time_order(folder):
     header("Test-then-train in time order", "Model", "Accuracy", "Log loss", "Calibration error")
     for name in ("spamassassin", "elec2"):
-        found = json.loads(
-            command("evaluate", inferred(name, folder), path_of(name), "--step", "1", "--json").out
-        )
-        row(
-            name,
-            "stream_nb, the config from `init`",
-            found["accuracy"],
-            found["log_loss"],
-            found["calibration_error"],
-        )
+        found = json.loads(command("evaluate", inferred(name, folder), path_of(name), "--step", "1", "--json").out)
+        row(name, "stream_nb, the config from `init`", found["accuracy"], found["log_loss"], found["calibration_error"])
         row(name, "river", *river_in_time_order(name))
 
 

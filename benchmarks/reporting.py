@@ -33,8 +33,5 @@ def header(*titles):
 
 def row(*cells):
     print(
-        "| "
-        + " | ".join(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in cells)
-        + " |",
-        flush=True,
+        "| " + " | ".join(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
     )

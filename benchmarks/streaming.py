@@ -9,11 +9,7 @@ from benchmarks.reporting import header, rate, row
 
 PEERS = {
     "kafka-python": ("kafka-python with river", "kafka-python, copying only"),
-    "confluent": (
-        "confluent with scikit-learn",
-        "Quix Streams with river",
-        "confluent, copying only",
-    ),
+    "confluent": ("confluent with scikit-learn", "Quix Streams with river", "confluent, copying only"),
 }
 BACKLOGS = {"sms_spam": 1_000_000, "banking77": 700_000, "spamassassin": 70_000}
 
@@ -32,15 +28,9 @@ def drain(broker, name, client=None, peer=None, **tables):
         if "copying" not in (peer or ""):
             model = plain_model()
             model.learn_many(training, [event["label"] for event in training])
-            answers = {
-                n: label
-                for n, label in arena.answers(2000).items()
-                if n % len(rows) < len(training)
-            }
+            answers = {n: label for n, label in arena.answers(2000).items() if n % len(rows) < len(training)}
             expected = model.predict_many([rows[n % len(rows)] for n in answers])
-            require_agreement(
-                expected, list(answers.values()), 0.99 if peer or tables == PLAIN else 0.7
-            )
+            require_agreement(expected, list(answers.values()), 0.99 if peer or tables == PLAIN else 0.7)
     return measured
 
 
@@ -55,13 +45,7 @@ def mixed(broker, client):
             arena.fill("queries", rows, count, ["text"])
         samples = []
         while not samples or max(samples[-1][1:]) < 0.9 * count:
-            samples.append(
-                (
-                    time.monotonic(),
-                    worker.metric("labels_total"),
-                    worker.metric("predictions_total"),
-                )
-            )
+            samples.append((time.monotonic(), worker.metric("labels_total"), worker.metric("predictions_total")))
             time.sleep(0.2)
     first = next((sample for sample in samples[:-1] if min(sample[1:])), samples[0])
     seconds, *done = (after - before for before, after in zip(first, samples[-1], strict=True))

@@ -59,14 +59,10 @@ class Outcome(NamedTuple):
 
 
 def parse(arguments):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--broker")
     parser.add_argument("--client", choices=["kafka-python", "confluent"], default="kafka-python")
-    parser.add_argument(
-        "--delivery", choices=["exactly-once", "at-least-once"], default="exactly-once"
-    )
+    parser.add_argument("--delivery", choices=["exactly-once", "at-least-once"], default="exactly-once")
     parser.add_argument("--events", type=int, default=200_000, help="labels, and as many queries")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
@@ -78,10 +74,7 @@ def unleash(options, workers, producer, topics, events):
     generator, slices = random.Random(options.seed), SLICES_A_KILL * (options.kills + 1)
     for number in range(slices):
         part = events[number::slices]
-        keys, values = (
-            [event["id"].encode() for event in part],
-            [json.dumps(event).encode() for event in part],
-        )
+        keys, values = ([event["id"].encode() for event in part], [json.dumps(event).encode() for event in part])
         for topic in (topics.labels, topics.queries):
             producer.send(Messages(topic, keys, values))
         producer.flush()
@@ -101,13 +94,8 @@ def count_answers(client, settings, workers, expected):
     topics, answers = settings.topics, Counter()
     with client.cluster() as cluster:
         found = cluster.describe([topics.queries, topics.predictions])
-    queries, predictions = (
-        [(t, p) for p in range(found[t].partitions)] for t in (topics.queries, topics.predictions)
-    )
-    with (
-        client.consumer() as reader,
-        client.consumer(settings.kafka.group, uncommitted=True) as probe,
-    ):
+    queries, predictions = ([(t, p) for p in range(found[t].partitions)] for t in (topics.queries, topics.predictions))
+    with client.consumer() as reader, client.consumer(settings.kafka.group, uncommitted=True) as probe:
 
         def all_committed():
             for worker in workers:
@@ -146,23 +134,10 @@ def main(arguments=None):
         problems = []
         for worker in workers:
             worker.wait_until_ready()
-            wait_for(
-                lambda w=worker: f" {len(events)} labels" in w.log, "a replica to learn every label"
-            )
-            problems += (
-                [f"a replica exited with status {status}"] if (status := worker.stop()) else []
-            )
+            wait_for(lambda w=worker: f" {len(events)} labels" in w.log, "a replica to learn every label")
+            problems += [f"a replica exited with status {status}"] if (status := worker.stop()) else []
         (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-        train = [
-            sys.executable,
-            "-m",
-            "stream_nb",
-            "train",
-            configs[0],
-            "events.jsonl",
-            "--out",
-            "train",
-        ]
+        train = [sys.executable, "-m", "stream_nb", "train", configs[0], "events.jsonl", "--out", "train"]
         subprocess.run(train, cwd=folder, check=True)
         digests = {
             place: summarise(read_snapshot(str(folder / place)))["digest"]
@@ -170,17 +145,9 @@ def main(arguments=None):
         }
 
     twice = sum(count > 1 for count in answers.values())
-    problems += [
-        f"{place} differs from train"
-        for place, digest in digests.items()
-        if digest != digests["train"]
-    ]
-    problems += ["some queries were not answered"] * (
-        answers.keys() != {event["id"] for event in events}
-    )
-    problems += ["some queries were answered twice"] * bool(
-        twice and options.delivery == "exactly-once"
-    )
+    problems += [f"{place} differs from train" for place, digest in digests.items() if digest != digests["train"]]
+    problems += ["some queries were not answered"] * (answers.keys() != {event["id"] for event in events})
+    problems += ["some queries were answered twice"] * bool(twice and options.delivery == "exactly-once")
     for place, digest in digests.items():
         print(f"{place:10} {digest}")
     print(f"{len(answers):,} of {len(events):,} queries answered, {twice:,} more than once")

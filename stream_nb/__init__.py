@@ -3,25 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from stream_nb.errors import (
-    InvalidEvent,
-    InvalidSetting,
-    LimitReached,
-    SnapshotError,
-    StreamNBError,
-)
+from stream_nb.errors import InvalidEvent, InvalidSetting, LimitReached, SnapshotError, StreamNBError
 
 if TYPE_CHECKING:
     from stream_nb.events.settings import Review
-    from stream_nb.model.settings import (
-        Bernoulli,
-        Binned,
-        Categorical,
-        Complement,
-        Gaussian,
-        Limits,
-        Multinomial,
-    )
+    from stream_nb.model.settings import Bernoulli, Binned, Categorical, Complement, Gaussian, Limits, Multinomial
     from stream_nb.python.estimator import NaiveBayes, load
     from stream_nb.python.splitting import ngrams
 

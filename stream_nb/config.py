@@ -54,23 +54,17 @@ class Config:
         return self._convert(tables, WorkerSettings, "")
 
     def storage_options(self) -> dict[str, Any]:
-        return self._convert(
-            self._expanded(["snapshots"]).get("snapshots", {}), Snapshots, "snapshots"
-        ).options
+        return self._convert(self._expanded(["snapshots"]).get("snapshots", {}), Snapshots, "snapshots").options
 
     def _model(self) -> ModelSettings:
         table = self._expanded(["model"]).get("model")
         fields = table.get("fields") if isinstance(table, dict) else None
         if not isinstance(table, dict) or not isinstance(fields, dict) or not fields:
-            raise self._error(
-                'needs a field, such as [model.fields.text] with kind = "multinomial"'
-            )
+            raise self._error('needs a field, such as [model.fields.text] with kind = "multinomial"')
         for name, field in fields.items():
             kind = field.get("kind") if isinstance(field, dict) else None
             if not isinstance(kind, str) or kind not in _KINDS:
-                raise self._error(
-                    f"model.fields.{name}.kind must be one of {', '.join(_KINDS)}, got {kind!r}"
-                )
+                raise self._error(f"model.fields.{name}.kind must be one of {', '.join(_KINDS)}, got {kind!r}")
             fields[name] = self._convert(field, _KINDS[kind], f"model.fields.{name}")
         return self._convert(table, ModelSettings, "model")
 
@@ -79,9 +73,7 @@ class Config:
         for name in self.model.fields:
             for path in self.model.paths(name):
                 if not path:
-                    raise self._error(
-                        f"model.fields.{name}.path must be a dotted path, got {path!r}"
-                    )
+                    raise self._error(f"model.fields.{name}.path must be a dotted path, got {path!r}")
                 for role in ("label", "weight"):
                     if f"{getattr(events, role)}.".startswith(f"{path}."):
                         raise self._error(
@@ -89,9 +81,7 @@ class Config:
                         )
 
     def _expanded(self, names: Any) -> dict[str, Any]:
-        return {
-            name: self._expand(self._tables[name], name) for name in names if name in self._tables
-        }
+        return {name: self._expand(self._tables[name], name) for name in names if name in self._tables}
 
     def _expand(self, value: Any, key: str) -> Any:
         if isinstance(value, dict):
@@ -99,9 +89,7 @@ class Config:
         if isinstance(value, list):
             return [self._expand(inner, key) for inner in value]
         if isinstance(value, str):
-            return _REFERENCE.sub(
-                lambda found: found[0][1:] if found[1] else self._look_up(found[2], key), value
-            )
+            return _REFERENCE.sub(lambda found: found[0][1:] if found[1] else self._look_up(found[2], key), value)
         return value
 
     def _look_up(self, reference: str, key: str) -> str:
@@ -110,9 +98,7 @@ class Config:
             try:
                 return Path(reference[5:]).read_text("utf-8").rstrip("\r\n")
             except (OSError, UnicodeError):
-                raise self._error(
-                    f"{key} needs {reference[5:]}, which cannot be read as text"
-                ) from None
+                raise self._error(f"{key} needs {reference[5:]}, which cannot be read as text") from None
         name, has_default, default = reference.partition(":-")
         if has_default:
             return os.environ.get(name) or default
@@ -130,18 +116,12 @@ class Config:
             prefix = f"{key}." if key else ""
             if isinstance(error.__cause__, InvalidSetting):
                 raise self._error(prefix + message) from None
-            if found := re.fullmatch(
-                r"Object (contains unknown|missing required) field `(.*)`", message
-            ):
+            if found := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", message):
                 problem = "is required"
                 if found[1] == "contains unknown":
-                    problem = "is not a setting" + _suggestion(
-                        found[2], _keys_of(kind, at.rstrip("`"))
-                    )
+                    problem = "is not a setting" + _suggestion(found[2], _keys_of(kind, at.rstrip("`")))
                 raise self._error(f"{prefix}{found[2]} {problem}") from None
-            raise self._error(
-                f"{key}: {message[0].lower()}{message[1:].replace('`', '')}"
-            ) from None
+            raise self._error(f"{key}: {message[0].lower()}{message[1:].replace('`', '')}") from None
 
     def _error(self, message: str) -> InvalidSetting:
         return InvalidSetting(f"{self._path}: {message}")

@@ -24,9 +24,7 @@ def broker(tmp_path_factory):
     if SOURCE == "testcontainers":
         from testcontainers.kafka import KafkaContainer  # noqa: PLC0415
 
-        container = (
-            KafkaContainer().with_kraft().with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
-        )
+        container = KafkaContainer().with_kraft().with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
         for setting in ("REPLICATION_FACTOR", "MIN_ISR"):
             container = container.with_env(f"KAFKA_TRANSACTION_STATE_LOG_{setting}", "1")
         with container:

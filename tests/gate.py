@@ -57,11 +57,7 @@ class Gate:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
-        with (
-            contextlib.suppress(OSError),
-            client,
-            socket.create_connection(self._upstream) as broker,
-        ):
+        with contextlib.suppress(OSError), client, socket.create_connection(self._upstream) as broker:
             self._connections.add(client)
             for end in (client, broker):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -80,9 +76,7 @@ class Gate:
                 self._changed.wait_for(lambda kind=kind: kind not in self._held)
                 if kind == FETCH and self._for_noida:
                     asked = sorted(request[12:])  # A client may rotate its partitions.
-                    self._changed.wait_for(
-                        lambda a=asked, was=last_fetch: was != (a, self._writes), 0.3
-                    )
+                    self._changed.wait_for(lambda a=asked, was=last_fetch: was != (a, self._writes), 0.3)
                     last_fetch = (asked, self._writes)
             if self._for_noida and kind in TRANSACTIONAL:
                 request = self._aliased(request, kind, broker, responses)
@@ -90,9 +84,7 @@ class Gate:
             response = _frame(responses)
             if kind in (METADATA, FIND_COORDINATOR, DESCRIBE_CLUSTER):
                 host = self._upstream[0].encode()
-                ours, theirs = (
-                    host + port.to_bytes(4, "big") for port in (self.port, self._upstream[1])
-                )
+                ours, theirs = (host + port.to_bytes(4, "big") for port in (self.port, self._upstream[1]))
                 response = response.replace(theirs, ours)
             if kind in (PRODUCE, END_TXN, INIT_PRODUCER):
                 with self._changed:
@@ -104,16 +96,9 @@ class Gate:
 
     def _aliased(self, request, kind, broker, responses):
         """The request, with its transactional id respelled at the same length."""
-        version, at = (
-            int.from_bytes(request[6:8], "big"),
-            14 + int.from_bytes(request[12:14], "big"),
-        )
+        version, at = (int.from_bytes(request[6:8], "big"), 14 + int.from_bytes(request[12:14], "big"))
         flexible = version >= {PRODUCE: 9, INIT_PRODUCER: 2}.get(kind, 3)
-        size = (
-            request[at + 1] - 1
-            if flexible
-            else int.from_bytes(request[at : at + 2], "big", signed=True)
-        )
+        size = request[at + 1] - 1 if flexible else int.from_bytes(request[at : at + 2], "big", signed=True)
         if size <= 0:
             return request
         before, name, after = request[: at + 2], request[at + 2 :][:size], request[at + 2 + size :]

@@ -36,23 +36,15 @@ def tickets(count, seed=1):
 def toml(table, name=""):
     lines = [f"[{name}]"] if name else []
     lines += [
-        f'"{key}" = {json.dumps(value)}'
-        for key, value in table.items()
-        if not isinstance(value, dict | type(None))
+        f'"{key}" = {json.dumps(value)}' for key, value in table.items() if not isinstance(value, dict | type(None))
     ]
-    inner = (
-        toml(value, f'{name}."{key}"'.lstrip("."))
-        for key, value in table.items()
-        if isinstance(value, dict)
-    )
+    inner = (toml(value, f'{name}."{key}"'.lstrip(".")) for key, value in table.items() if isinstance(value, dict))
     return "\n".join([*lines, *inner])
 
 
 def overlaid(base, changes):
     return base | {
-        key: overlaid(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
+        key: overlaid(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in changes.items()
     }
 
@@ -73,16 +65,8 @@ class Worker(WorkerProcess):
 
     def metric(self, name, **labels):
         self.require_alive()
-        samples = (
-            s
-            for family in text_string_to_metric_families(self.get("/metrics")[1])
-            for s in family.samples
-        )
-        return sum(
-            s.value
-            for s in samples
-            if s.name == f"stream_nb_{name}" and labels.items() <= s.labels.items()
-        )
+        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        return sum(s.value for s in samples if s.name == f"stream_nb_{name}" and labels.items() <= s.labels.items())
 
     def wait_for_labels(self, count):
         wait_for(lambda: self.metric("labels_learned") == count, f"{count} labels:\n{self.log}")
@@ -98,9 +82,7 @@ class Rig:
     def __init__(self, address, client, folder):
         self.address, self.client_name, self.folder = address, client, folder
         self.name = f"t{uuid.uuid4().hex[:12]}"
-        self.client = client_for(
-            KafkaSettings(bootstrap_servers=address, group=self.name, client=client)
-        )
+        self.client = client_for(KafkaSettings(bootstrap_servers=address, group=self.name, client=client))
         self._stack, self._readers, self._seen = contextlib.ExitStack(), {}, defaultdict(list)
         self.cluster = self._stack.enter_context(self.client.cluster())
         self._random, self._workers = random.Random(0), []
@@ -124,9 +106,7 @@ class Rig:
         return f"{self.name}.{role}"
 
     def create(self, role, partitions=PARTITIONS, **configuration):
-        self.cluster.create(
-            self.topic(role), partitions, {k.replace("_", "."): v for k, v in configuration.items()}
-        )
+        self.cluster.create(self.topic(role), partitions, {k.replace("_", "."): v for k, v in configuration.items()})
 
     def admin(self):
         return kafka.KafkaAdminClient(bootstrap_servers=self.address)
@@ -157,12 +137,8 @@ class Rig:
         return worker
 
     def messages(self, role, events, *, keys=None, headers=None, partition=None):
-        values = [
-            json.dumps(event).encode() if isinstance(event, dict) else event for event in events
-        ]
-        partitions = [
-            self._random.randrange(PARTITIONS) if partition is None else partition for _ in values
-        ]
+        values = [json.dumps(event).encode() if isinstance(event, dict) else event for event in events]
+        partitions = [self._random.randrange(PARTITIONS) if partition is None else partition for _ in values]
         return Messages(self.topic(role), keys or [None] * len(values), values, headers, partitions)
 
     def send(self, role, events, **options):
@@ -181,8 +157,7 @@ class Rig:
         while records := self._readers[role].poll(0.05):
             rows = zip(records["key"], records["value"], records["headers"], strict=True)
             self._seen[role] += [
-                {"key": key, "value": value, "headers": dict(headers or ())}
-                for key, value, headers in rows
+                {"key": key, "value": value, "headers": dict(headers or ())} for key, value, headers in rows
             ]
         return self._seen[role]
 
@@ -195,10 +170,7 @@ class Rig:
         found = {}
 
         def complete():
-            found.update(
-                (p["id"], p)
-                for p in (json.loads(record["value"]) for record in reversed(self.read(role)))
-            )
+            found.update((p["id"], p) for p in (json.loads(record["value"]) for record in reversed(self.read(role))))
             return found.keys() >= set(ids)
 
         wait_for(complete, "predictions")
@@ -213,9 +185,7 @@ class Rig:
         """How many records of a topic the group has yet to commit."""
         with self.client.consumer(self.name) as consumer:
             partitions = self.partitions(role)
-            return sum(consumer.latest(partitions).values()) - sum(
-                consumer.committed(partitions).values()
-            )
+            return sum(consumer.latest(partitions).values()) - sum(consumer.committed(partitions).values())
 
     def snapshot(self, location="state"):
         return summarise(read_snapshot(str(self.folder / location)))

@@ -47,14 +47,10 @@ def write_examples():
     nested = [{"id": t["id"], "message": {"text": t["text"]}, "label": t["label"]} for t in history]
     write("history.jsonl", nested[:300])
     write("new.jsonl", nested[300:])
-    write(
-        "history.csv",
-        "message.text,label\n" + "".join(f'"{t["text"]}",{t["label"]}\n' for t in history),
-    )
+    write("history.csv", "message.text,label\n" + "".join(f'"{t["text"]}",{t["label"]}\n' for t in history))
     write(
         "priorities.csv",
-        "text,label,priority\n"
-        + "".join(f'"{t["text"]}",{t["label"]},{"Urgent" in t["text"]}\n' for t in history),
+        "text,label,priority\n" + "".join(f'"{t["text"]}",{t["label"]},{"Urgent" in t["text"]}\n' for t in history),
     )
     mail = [
         {
@@ -72,10 +68,7 @@ def wait_for_result(config, topic, wanted):
     client = client_for(Config(config).worker().kafka)
     with client.consumer() as consumer:
         consumer.assign({(topic, partition): 0 for partition in range(6)})
-        wait_for(
-            lambda: any(wanted in value for value in consumer.poll(0.2)["value"]),
-            f"{wanted} in {topic}",
-        )
+        wait_for(lambda: any(wanted in value for value in consumer.poll(0.2)["value"]), f"{wanted} in {topic}")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")])
@@ -94,20 +87,12 @@ def test_a_page_works_as_written(page, cli, tmp_path, monkeypatch):
                 exec(code, names)
             elif language == "sql":
                 with session.Session() as database:
-                    printed = [
-                        database.query(statement, "TSV").bytes()
-                        for statement in code.split(";")[:-1]
-                    ]
-                assert (
-                    printed[-1].decode().strip() + "\tbilling"
-                    in Path("counts.labels.tsv").read_text()
-                )
+                    printed = [database.query(statement, "TSV").bytes() for statement in code.split(";")[:-1]]
+                assert printed[-1].decode().strip() + "\tbilling" in Path("counts.labels.tsv").read_text()
             for line in code.splitlines() if language == "sh" else ():
                 words = shlex.split(line, comments=True)
                 if words[:2] == ["stream-nb", "run"]:
-                    workers[words[2]] = stack.enter_context(
-                        WorkerProcess(Path(words[2]), *words[3:])
-                    )
+                    workers[words[2]] = stack.enter_context(WorkerProcess(Path(words[2]), *words[3:]))
                     workers[words[2]].wait_until_ready()
                 elif words[0] == "stream-nb" and ">" not in words:
                     cli(*words[1:])
@@ -126,9 +111,7 @@ def test_a_pages_configs_and_events_load(page, tmp_path, monkeypatch):
     for name in ("ca.pem", "client.pem", "client.key", "password.txt"):
         write(name, "x")
     for _, code in blocks(page, "toml"):
-        assert client_for(
-            Config(write("c.toml", toml(overlaid(BASE, tomllib.loads(code))))).worker().kafka
-        )
+        assert client_for(Config(write("c.toml", toml(overlaid(BASE, tomllib.loads(code))))).worker().kafka)
     for _, code in blocks(page, "json"):
         assert all(json.loads(event) for event in re.split(r"\n(?=\{)", code))
 
@@ -138,6 +121,5 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
         target = (PAGES[page].parent / file if file else PAGES[page]).read_text()
         assert not anchor or anchor in [
-            title.lower().replace(" ", "-")
-            for title in re.findall(r"^#+ (.*)", target, re.MULTILINE)
+            title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target, re.MULTILINE)
         ]

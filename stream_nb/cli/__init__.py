@@ -43,7 +43,5 @@ def main() -> None:
         complain(f"error: {error}")
         sys.exit(1)
     except OSError as error:
-        complain(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
+        complain(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(1)

@@ -6,9 +6,7 @@ from stream_nb.cli import options as shared
 from stream_nb.cli.models import report_written
 from stream_nb.cli.terminal import complain
 
-_labels = click.option(
-    "--labels", metavar="FILE", help="The table of class_id and label.  [default: TABLE.labels.tsv]"
-)
+_labels = click.option("--labels", metavar="FILE", help="The table of class_id and label.  [default: TABLE.labels.tsv]")
 
 
 @click.group()
@@ -36,8 +34,7 @@ def export_counts(snapshot_url: str, out: str, labels: str | None) -> None:
     Storage().write(labels, encode_labels(clickhouse.class_ids(model)))
     click.echo(clickhouse.layout(model))
     complain(
-        f"Wrote {out} and {labels}."
-        + " ClickHouse will give uncalibrated probabilities." * bool(model.calibrator)
+        f"Wrote {out} and {labels}." + " ClickHouse will give uncalibrated probabilities." * bool(model.calibrator)
     )
 
 
@@ -66,9 +63,7 @@ def import_counts(config_path: str, path: str, out: str, labels: str | None) -> 
             for ngrams, ids, amounts in read_counts(source):
                 if names is not None and (unnamed := set(ids) - names.keys()):
                     raise InvalidFile(f"{labels} has no label for the class id {min(unnamed)}")
-                importer.add(
-                    ngrams, list(map(str if names is None else names.__getitem__, ids)), amounts
-                )
+                importer.add(ngrams, list(map(str if names is None else names.__getitem__, ids)), amounts)
         snapshot = Snapshot(importer.finish(), config.serving)
     except InvalidEvent as error:
         raise InvalidFile(f"{path}: {error}") from None

@@ -21,12 +21,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Score N events before learning them. By default 1, growing to 100 as the model does.",
 )
-@click.option(
-    "--report",
-    type=click.Path(dir_okay=False),
-    metavar="PAGE",
-    help="Write an HTML page with plots.",
-)
+@click.option("--report", type=click.Path(dir_okay=False), metavar="PAGE", help="Write an HTML page with plots.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @shared.skip_bad_rows
 @shared.file_options
@@ -65,25 +60,17 @@ def evaluate(
 
     summary = figures(tally)
     how = (
-        f"scored by a model of {plural(model.labels_learned, 'label')}"
-        if test
-        else "each scored before it was learned"
+        f"scored by a model of {plural(model.labels_learned, 'label')}" if test else "each scored before it was learned"
     )
-    method = (
-        f"{plural(summary['events'], 'event')} of {plural(summary['classes'], 'class')}, {how}."
-    )
+    method = f"{plural(summary['events'], 'event')} of {plural(summary['classes'], 'class')}, {how}."
     if unknown := summary["events_of_unknown_classes"]:
         method += f" {unknown:,} of a class not yet learned: wrong answers, with no log loss."
     if not test and tally.looks_sorted():
-        complain(
-            "warning: the file seems to be sorted by label, which a stream never is: shuffle it, or use --test"
-        )
+        complain("warning: the file seems to be sorted by label, which a stream never is: shuffle it, or use --test")
     if report:
         from stream_nb.evaluation.report import render
 
-        Path(report).write_text(
-            render(tally, summary, Path(files.name).name, method), "utf-8", "replace"
-        )
+        Path(report).write_text(render(tally, summary, Path(files.name).name, method), "utf-8", "replace")
         complain(f"Wrote {report}.")
     if as_json:
         click.echo(json.dumps(summary, indent=2))

@@ -28,9 +28,7 @@ class Line(msgspec.Struct, gc=False):
 
 
 class EventFiles:
-    def __init__(
-        self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True, quiet: bool = False
-    ) -> None:
+    def __init__(self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True, quiet: bool = False) -> None:
         self._options, self._skip, self._bar = options, skip_bad_rows, bar
         self._most_listed = 0 if quiet else math.inf if skip_bad_rows else _MOST_LISTED
         self.good = self.bad = 0
@@ -38,18 +36,13 @@ class EventFiles:
         self._labels: set[str] = set()
 
     def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
-        with (
-            Source(path, self._options.encoding) as source,
-            progress(source.name, wanted=self._bar) as advance,
-        ):
+        with Source(path, self._options.encoding) as source, progress(source.name, wanted=self._bar) as advance:
             self.name = source.name
             for block in read_blocks(source, wanted, self._options.columns, limits):
                 yield block
                 advance(source.fraction_read)
 
-    def parsed(
-        self, path: str, model: Model, serving: Serving, *, labelled: bool
-    ) -> Iterator[tuple[Block, Parsed]]:
+    def parsed(self, path: str, model: Model, serving: Serving, *, labelled: bool) -> Iterator[tuple[Block, Parsed]]:
         parser = Parser(model, serving.events, labelled=labelled)
         wanted = wanted_for_model(model.settings, serving, labelled=labelled)
         for block in self.blocks(path, wanted, model.settings.limits):
@@ -69,14 +62,10 @@ class EventFiles:
     def finish(self, consequence: str) -> None:
         """Raises `InvalidFile` if no row was good, or if one was bad and that was not allowed."""
         if not self.good:
-            found = (
-                f"no usable events, only {plural(self.bad, 'bad row')}" if self.bad else "no events"
-            )
+            found = f"no usable events, only {plural(self.bad, 'bad row')}" if self.bad else "no events"
             raise InvalidFile(f"{self.name} has {found}")
         if self.bad and not self._skip:
-            raise InvalidFile(
-                f"{plural(self.bad, 'bad row')}, so {consequence}: fix them, or pass --skip-bad-rows"
-            )
+            raise InvalidFile(f"{plural(self.bad, 'bad row')}, so {consequence}: fix them, or pass --skip-bad-rows")
         if self.bad:
             complain(f"Left out {plural(self.bad, 'bad row')}.")
         if twins := _lookalikes(self._labels):

@@ -26,9 +26,7 @@ def _on_stop_signal(action: Any) -> None:
 
 
 @click.command()
-@click.option(
-    "--data", metavar="FILE", help="Labelled events of your own, instead of synthetic tickets."
-)
+@click.option("--data", metavar="FILE", help="Labelled events of your own, instead of synthetic tickets.")
 @shared.file_options
 def demo(data: str | None, options: "FileOptions") -> None:
     """Show the whole job on a private local broker."""
@@ -44,9 +42,7 @@ def demo(data: str | None, options: "FileOptions") -> None:
 @click.command()
 @shared.config
 @shared.start_options
-def check(
-    config_path: str, seed: str | None, at: Literal["beginning", "end"] | None, accept_gap: bool
-) -> None:
+def check(config_path: str, seed: str | None, at: Literal["beginning", "end"] | None, accept_gap: bool) -> None:
     """Check the broker, topics, snapshots and recent events. Changes nothing."""
     from stream_nb.config import Config
     from stream_nb.worker.checkup import Checkup
@@ -54,12 +50,8 @@ def check(
 
     configure_logs()
     failed = False
-    for level, subject, message in Checkup(
-        Config(config_path).worker(), Start(seed, at, accept_gap)
-    ).findings():
-        click.echo(
-            f"{click.style(f'{level:4}', fg=_COLOURS[level])}  {subject:9}  {printable(message)}"
-        )
+    for level, subject, message in Checkup(Config(config_path).worker(), Start(seed, at, accept_gap)).findings():
+        click.echo(f"{click.style(f'{level:4}', fg=_COLOURS[level])}  {subject:9}  {printable(message)}")
         failed |= level == "fail"
     sys.exit(failed)
 
@@ -68,13 +60,9 @@ def check(
 @shared.config
 @shared.start_options
 @shared.create_topics
-@click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("--verbose", is_flag=True, help="Include the Kafka client's own log.")
-def run(
-    config_path: str, create_topics: bool, log_format: str, verbose: bool, **start: Any
-) -> None:
+def run(config_path: str, create_topics: bool, log_format: str, verbose: bool, **start: Any) -> None:
     """Learn the labels topic and answer the queries topic, until SIGTERM or Ctrl-C."""
     import logging
 
@@ -114,12 +102,7 @@ def run(
 @shared.skip_bad_rows
 @shared.file_options
 def send(
-    config_path: str,
-    role: str,
-    path: str,
-    create_topics: bool,
-    skip_bad_rows: bool,
-    options: "FileOptions",
+    config_path: str, role: str, path: str, create_topics: bool, skip_bad_rows: bool, options: "FileOptions"
 ) -> None:
     """Publish a file's events, keyed by id. A file is checked whole before any of it is sent."""
     from stream_nb.cli.sending import send_file
@@ -127,44 +110,26 @@ def send(
 
     configure_logs()
     settings = Config(config_path).worker()
-    sent = send_file(
-        settings, role, path, options, skip_bad_rows=skip_bad_rows, create=create_topics
-    )
+    sent = send_file(settings, role, path, options, skip_bad_rows=skip_bad_rows, create=create_topics)
     say(f"Sent {plural(sent, 'event')} to {getattr(settings.topics, role)}.")
 
 
 @click.command()
 @shared.config
 @shared.out
-@click.option(
-    "--partitions", metavar="P,...", callback=shared.parse_partitions, help="Only these partitions."
-)
-@click.option(
-    "--from-offset",
-    metavar="N|P:N,...|earliest",
-    callback=shared.parse_offsets,
-    help="The first offset.",
-)
-@click.option(
-    "--to-offset",
-    metavar="N|P:N,...",
-    callback=shared.parse_offsets,
-    help="The offset to stop before.",
-)
-@click.option(
-    "--since",
-    metavar="TIME",
-    callback=shared.parse_time,
-    help="Start at this ISO time (UTC if no zone).",
-)
+@click.option("--partitions", metavar="P,...", callback=shared.parse_partitions, help="Only these partitions.")
+@click.option("--from-offset", metavar="N|P:N,...|earliest", callback=shared.parse_offsets, help="The first offset.")
+@click.option("--to-offset", metavar="N|P:N,...", callback=shared.parse_offsets, help="The offset to stop before.")
+@click.option("--since", metavar="TIME", callback=shared.parse_time, help="Start at this ISO time (UTC if no zone).")
 @click.option("--until", metavar="TIME", callback=shared.parse_time, help="Stop before this time.")
 def replay(config_path: str, out: str, **chosen: Any) -> None:
     """Retrain from the labels topic, to its present end. If interrupted, run it again to carry on."""
     from stream_nb.config import Config
-    from stream_nb.worker.replay import Replay, Request
+    from stream_nb.worker.replay import Replay
+    from stream_nb.worker.replay_range import Request
 
     for offset, time in (("from_offset", "since"), ("to_offset", "until")):
-        if chosen[offset] is not None and chosen[time] is not None:
+        if chosen[offset] not in (None, "earliest") and chosen[time] is not None:
             raise click.UsageError(f"give --{offset.replace('_', '-')} or --{time}, not both")
     configure_logs()
     settings, stop, faults = Config(config_path).worker(), threading.Event(), 0

@@ -19,9 +19,7 @@ class _Formatter(logging.Formatter):
         if not self._as_json:
             return f"{moment:%Y-%m-%d %H:%M:%S}Z {level:7} {printable(message)}{trace}"
         time = moment.isoformat(timespec="milliseconds")
-        return json.dumps(
-            {"time": time, "level": level, "logger": record.name, "message": message + trace}
-        )
+        return json.dumps({"time": time, "level": level, "logger": record.name, "message": message + trace})
 
 
 def configure_logs(log_format: str = "text", *, verbose: bool = False) -> None:

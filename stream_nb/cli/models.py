@@ -54,9 +54,7 @@ def init(sample: str, label: str | None, options: "FileOptions") -> None:
 @shared.out
 @shared.skip_bad_rows
 @shared.file_options
-def train(
-    config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: bool, options: "FileOptions"
-) -> None:
+def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: bool, options: "FileOptions") -> None:
     """Learn files of labelled events: JSON Lines, CSV, TSV or Parquet, gzipped or not (- for stdin)."""
     from stream_nb.cli.event_files import EventFiles, learn_files
     from stream_nb.config import Config
@@ -71,17 +69,11 @@ def train(
     model, files = Model(config.model), EventFiles(options, skip_bad_rows=skip_bad_rows)
     learn_files(files, paths, model, config.serving)
     files.finish("nothing was written")
-    if isinstance(priors := config.model.priors, dict) and priors.keys() != set(
-        model.classes.names
-    ):
-        raise InvalidSetting(
-            f"model.priors must name exactly the classes {brief(sorted(model.classes.names))}"
-        )
+    if isinstance(priors := config.model.priors, dict) and priors.keys() != set(model.classes.names):
+        raise InvalidSetting(f"model.priors must name exactly the classes {brief(sorted(model.classes.names))}")
     for field in model.fields:
         if not field.size:
-            raise InvalidSetting(
-                f"no event has a value for the field {field.name}: check its path in {config_path}"
-            )
+            raise InvalidSetting(f"no event has a value for the field {field.name}: check its path in {config_path}")
     write_snapshot(snapshot := Snapshot(model, config.serving), target, storage)
     report_written(snapshot, target)
 
@@ -90,27 +82,18 @@ def report_written(snapshot: "Snapshot", target: str) -> None:
     from stream_nb.snapshots.storage import shown
 
     model = snapshot.model
-    classes, state = (
-        len(model.scorer().bias),
-        "calibrated" if model.calibrator else "not calibrated",
-    )
-    say(
-        f"Wrote {shown(target)}: {plural(model.labels_learned, 'label')}, {plural(classes, 'class')}, {state}."
-    )
+    classes, state = (len(model.scorer().bias), "calibrated" if model.calibrator else "not calibrated")
+    say(f"Wrote {shown(target)}: {plural(model.labels_learned, 'label')}, {plural(classes, 'class')}, {state}.")
 
 
 @click.command()
 @click.argument("snapshot_url", metavar="SNAPSHOT")
 @click.argument("path", metavar="FILE")
 @click.option("--top", metavar="N|all", callback=shared.parse_top, help="How many classes to list.")
-@click.option(
-    "--explain", type=click.IntRange(0, 100), metavar="N", help="Add the N strongest terms."
-)
+@click.option("--explain", type=click.IntRange(0, 100), metavar="N", help="Add the N strongest terms.")
 @shared.skip_bad_rows
 @shared.file_options
-def predict(
-    snapshot_url: str, path: str, skip_bad_rows: bool, options: "FileOptions", **output: Any
-) -> None:
+def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: "FileOptions", **output: Any) -> None:
     """Print a prediction for each event of a file, as JSON Lines."""
     import gc
     from itertools import repeat
@@ -158,9 +141,7 @@ def merge(urls: tuple[str, ...], out: str) -> None:
     write_snapshot(merged, target)
     report_written(merged, target)
     if merged.coverage and (gaps := merged.coverage.gaps()):
-        complain(
-            f"It lacks {' and '.join(gaps)}. A worker will refuse it until that is merged in too."
-        )
+        complain(f"It lacks {' and '.join(gaps)}. A worker will refuse it until that is merged in too.")
 
 
 @click.command()
@@ -177,14 +158,9 @@ def inspect(snapshot_url: str, as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(facts)))
         return
-    offsets = ", ".join(
-        f"{partition}:{offset}" for partition, offset in (facts["offsets"] or {}).items()
-    )
+    offsets = ", ".join(f"{partition}:{offset}" for partition, offset in (facts["offsets"] or {}).items())
     say(f"digest          {facts['digest']}")
-    say(
-        f"labels_learned  {facts['labels_learned']:,}"
-        + " (counts were imported)" * facts["imported"]
-    )
+    say(f"labels_learned  {facts['labels_learned']:,}" + " (counts were imported)" * facts["imported"])
     say(f"calibrated      {'yes' if facts['calibrated'] else 'no'}")
     say(
         f"offsets         {facts['topic']} {offsets}"
@@ -193,18 +169,13 @@ def inspect(snapshot_url: str, as_json: bool) -> None:
     )
     for name, field in facts["settings"]["fields"].items():
         given = (
-            f"{key}={value}"
-            for key, value in field.items()
-            if key not in ("kind", "path") and value not in (None, "")
+            f"{key}={value}" for key, value in field.items() if key not in ("kind", "path") and value not in (None, "")
         )
         say(f"field           {name}: {field['kind']}, {', '.join(given)}")
     for gap in facts["gaps"]:
         say(f"lacks           {gap}")
     classes = sorted(facts["classes"].items(), key=lambda pair: -pair[1])
     say()
-    table(
-        ["classes", "labels"],
-        [[label, f"{count:,}"] for label, count in classes[:_MOST_CLASSES_SHOWN]],
-    )
+    table(["classes", "labels"], [[label, f"{count:,}"] for label, count in classes[:_MOST_CLASSES_SHOWN]])
     if len(classes) > _MOST_CLASSES_SHOWN:
         say(f"and {len(classes) - _MOST_CLASSES_SHOWN:,} more, which --json lists")

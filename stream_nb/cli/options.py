@@ -12,15 +12,9 @@ import click
 Command = Callable[..., None]
 
 config = click.argument("config_path", metavar="CONFIG")
-out = click.option(
-    "--out", required=True, metavar="SNAPSHOT", help="A file, an empty folder or an fsspec URL."
-)
-create_topics = click.option(
-    "--create-topics", is_flag=True, help="Create the config's topics that are missing."
-)
-skip_bad_rows = click.option(
-    "--skip-bad-rows", is_flag=True, help="Report bad rows and go on without them."
-)
+out = click.option("--out", required=True, metavar="SNAPSHOT", help="A file, an empty folder or an fsspec URL.")
+create_topics = click.option("--create-topics", is_flag=True, help="Create the config's topics that are missing.")
+skip_bad_rows = click.option("--skip-bad-rows", is_flag=True, help="Report bad rows and go on without them.")
 
 
 def _encoding(context: object, option: object, name: str) -> str:
@@ -34,27 +28,13 @@ def _encoding(context: object, option: object, name: str) -> str:
 def file_options(command: Command) -> Command:
     """Adds what a file cannot say for itself, as the argument `options`."""
 
-    @click.option(
-        "--encoding",
-        default="utf-8",
-        metavar="NAME",
-        callback=_encoding,
-        help="Of the file, if not UTF-8.",
-    )
-    @click.option(
-        "--columns",
-        metavar="NAMES",
-        help="Names for the columns of a CSV or TSV file, as in label,text.",
-    )
+    @click.option("--encoding", default="utf-8", metavar="NAME", callback=_encoding, help="Of the file, if not UTF-8.")
+    @click.option("--columns", metavar="NAMES", help="Names for the columns of a CSV or TSV file, as in label,text.")
     @functools.wraps(command)
     def with_options(encoding: str, columns: str | None, **rest: Any) -> None:
         from stream_nb.files.source import FileOptions
 
-        names = (
-            tuple(name.strip() for name in columns.split(","))
-            if columns and columns.strip(", ")
-            else None
-        )
+        names = tuple(name.strip() for name in columns.split(",")) if columns and columns.strip(", ") else None
         command(options=FileOptions(encoding, names), **rest)
 
     return with_options
@@ -63,9 +43,7 @@ def file_options(command: Command) -> Command:
 def start_options(command: Command) -> Command:
     """Adds how a worker starts, as the arguments `seed`, `at` and `accept_gap`."""
     for option in (
-        click.option(
-            "--accept-gap", is_flag=True, help="Go on without labels that left the topic unlearned."
-        ),
+        click.option("--accept-gap", is_flag=True, help="Go on without labels that left the topic unlearned."),
         click.option(
             "--start",
             "at",
@@ -73,12 +51,7 @@ def start_options(command: Command) -> Command:
             help="Where a model with no offsets starts in the labels topic: at the end if the topic repeats "
             "what it was trained on. Saved, so it is needed once.",
         ),
-        click.option(
-            "--from",
-            "seed",
-            metavar="SNAPSHOT",
-            help="The model to start with, if the location has none.",
-        ),
+        click.option("--from", "seed", metavar="SNAPSHOT", help="The model to start with, if the location has none."),
     ):
         command = option(command)
     return command
@@ -105,9 +78,7 @@ def parse_offsets(context: object, option: click.Parameter, text: str | None) ->
         return int(text)
     if not re.fullmatch(r"[0-9]+:[0-9]+(,[0-9]+:[0-9]+)*", text):
         raise click.BadParameter("give one offset, or PARTITION:OFFSET pairs, as in 0:500,1:480")
-    return {
-        int(partition): int(offset) for partition, offset in re.findall(r"([0-9]+):([0-9]+)", text)
-    }
+    return {int(partition): int(offset) for partition, offset in re.findall(r"([0-9]+):([0-9]+)", text)}
 
 
 def parse_time(context: object, option: object, text: str | None) -> int | None:
@@ -117,7 +88,5 @@ def parse_time(context: object, option: object, text: str | None) -> int | None:
     try:
         moment = datetime.datetime.fromisoformat(text)
     except ValueError:
-        raise click.BadParameter(
-            "give an ISO 8601 time, as in 2026-03-01 or 2026-03-01T12:00:00Z"
-        ) from None
+        raise click.BadParameter("give an ISO 8601 time, as in 2026-03-01 or 2026-03-01T12:00:00Z") from None
     return max(0, round(1000 * moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()))

@@ -20,13 +20,7 @@ from stream_nb.worker.topics import create_topics
 
 
 def send_file(
-    settings: WorkerSettings,
-    role: str,
-    path: str,
-    options: FileOptions,
-    *,
-    skip_bad_rows: bool,
-    create: bool,
+    settings: WorkerSettings, role: str, path: str, options: FileOptions, *, skip_bad_rows: bool, create: bool
 ) -> int:
     """Returns how many events Kafka acknowledged."""
     if (topic := getattr(settings.topics, role)) is None:
@@ -51,22 +45,15 @@ def send_file(
                 producer.flush()
                 sent += len(messages.values)
     except BrokerError as error:
-        raise BrokerError(
-            f"{error}. The first {sent:,} events were sent, and some after them may have been"
-        ) from None
+        raise BrokerError(f"{error}. The first {sent:,} events were sent, and some after them may have been") from None
     if not checked:
         files.finish(f"check what was sent ({sent:,} events)")
     return sent
 
 
-def _messages(
-    settings: WorkerSettings, role: str, path: str, files: EventFiles
-) -> Iterator[Messages]:
+def _messages(settings: WorkerSettings, role: str, path: str, files: EventFiles) -> Iterator[Messages]:
     events, limits = settings.serving.events, settings.model.limits
-    codec, id_path = (
-        Codec(events.format, limits),
-        feedback_paths(settings)[0] if role == "feedback" else events.id,
-    )
+    codec, id_path = (Codec(events.format, limits), feedback_paths(settings)[0] if role == "feedback" else events.id)
     for block, rows in _good_rows(settings, role, path, files):
         if block.raws is not None and events.format == "json":
             values = [block.raws[row] for row in rows]
@@ -77,9 +64,7 @@ def _messages(
         yield Messages(getattr(settings.topics, role), keys, values)
 
 
-def _encoded(
-    block: Block, rows: Sequence[int], codec: Codec, files: EventFiles
-) -> tuple[list[int], list[bytes]]:
+def _encoded(block: Block, rows: Sequence[int], codec: Codec, files: EventFiles) -> tuple[list[int], list[bytes]]:
     kept, values = [], []
     for row in rows:
         try:
@@ -94,19 +79,12 @@ def _good_rows(
     settings: WorkerSettings, role: str, path: str, files: EventFiles
 ) -> Iterator[tuple[Block, Sequence[int]]]:
     if role != "feedback":
-        for block, parsed in files.parsed(
-            path, Model(settings.model), settings.serving, labelled=role == "labels"
-        ):
+        for block, parsed in files.parsed(path, Model(settings.model), settings.serving, labelled=role == "labels"):
             yield block, parsed.rows
         return
     id_path, label_path = feedback_paths(settings)
-    wanted = [
-        Wanted(id_path, "word", True, id_path),
-        Wanted(label_path, "category", True, label_path),
-    ]
-    wanted += (
-        [Wanted(settings.feedback.revision, "maybe", True)] if settings.feedback.revision else []
-    )
+    wanted = [Wanted(id_path, "word", True, id_path), Wanted(label_path, "category", True, label_path)]
+    wanted += [Wanted(settings.feedback.revision, "maybe", True)] if settings.feedback.revision else []
     for block in files.blocks(path, wanted, settings.model.limits):
         faults = dict(feedback_faults(block.events, settings))
         for row, fault in faults.items():

@@ -40,11 +40,7 @@ class Child:
     def start(self) -> None:
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self._log.parent,
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self._log.parent
             )
 
     @property
@@ -53,9 +49,7 @@ class Child:
 
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            raise StreamNBError(
-                f"{self._log.stem} exited with status {self.process.returncode}: {self.log[-2000:]}"
-            )
+            raise StreamNBError(f"{self._log.stem} exited with status {self.process.returncode}: {self.log[-2000:]}")
 
     def wait_for_log(self, text: str) -> None:
         def logged() -> bool:
@@ -96,25 +90,11 @@ class LocalBroker(Child):
     def __init__(self, folder: Path) -> None:
         package = importlib.util.find_spec("noida_db")
         if package is None or package.origin is None:
-            raise StreamNBError(
-                "the local broker needs the demo extra of stream_nb: pip install noida-db"
-            )
+            raise StreamNBError("the local broker needs the demo extra of stream_nb: pip install noida-db")
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
-        command: list[str | Path] = [
-            Path(package.origin).with_name("noida-db"),
-            "start",
-            "--only",
-            "kafka",
-        ]
-        command += [
-            "--host",
-            "127.0.0.1",
-            "--kafka-port",
-            str(self.port),
-            "--data-dir",
-            folder.absolute() / "broker",
-        ]
+        command: list[str | Path] = [Path(package.origin).with_name("noida-db"), "start", "--only", "kafka"]
+        command += ["--host", "127.0.0.1", "--kafka-port", str(self.port), "--data-dir", folder.absolute() / "broker"]
         super().__init__(command, folder / "broker.log")
 
     def start(self) -> None:

@@ -81,18 +81,10 @@ class _Demo:
         self._worker.wait_until_ready()
         parsed = Parser(Model(self._settings.model), self._paths, labelled=True).parse(events)
         if parsed.faults:
-            self._say(
-                f"Leaving out {len(parsed.faults):,} events that do not fit, such as: {parsed.faults[0][1]}"
-            )
-        usable = [
-            event
-            for event, weight in zip(parsed.events, parsed.targets.weights, strict=True)
-            if weight == 1
-        ]
+            self._say(f"Leaving out {len(parsed.faults):,} events that do not fit, such as: {parsed.faults[0][1]}")
+        usable = [event for event, weight in zip(parsed.events, parsed.targets.weights, strict=True) if weight == 1]
         if len(usable) < _FEWEST_EVENTS:
-            raise InvalidFile(
-                f"{source} has {len(usable)} usable events, and the demo needs {_FEWEST_EVENTS}"
-            )
+            raise InvalidFile(f"{source} has {len(usable)} usable events, and the demo needs {_FEWEST_EVENTS}")
         if source:
             random.Random(0).shuffle(usable)
         held = min(_MOST_QUERIES, len(usable) // 4)
@@ -107,28 +99,19 @@ class _Demo:
         self._consumer.assign({(topic, partition): 0 for partition in range(partitions)})
 
     def learn(self, queries: list[Event], labels: list[Event]) -> list[dict[str, Any]]:
-        self._step(
-            f"1. Labels stream in. The same {len(queries)} unseen events are asked about each time."
-        )
+        self._step(f"1. Labels stream in. The same {len(queries)} unseen events are asked about each time.")
         self._say("     labels  accuracy  for review")
         for total in sorted({max(1, len(labels) // share) for share in (256, 64, 16, 4, 1)}):
             self._send_labels(labels[self._sent : total])
             self._settled_answer(queries[0], self._sent)
             answers = self._ask(queries)
-            right = sum(
-                answer["label"] == self._label(query)
-                for query, answer in zip(queries, answers, strict=True)
-            )
+            right = sum(answer["label"] == self._label(query) for query, answer in zip(queries, answers, strict=True))
             reviews = sum(answer["decision"] == "review" for answer in answers)
             bar = "#" * round(30 * right / len(queries))
-            self._say(
-                f"   {total:8,}  {right / len(queries):8.1%}  {reviews / len(queries):10.1%}  {bar}"
-            )
+            self._say(f"   {total:8,}  {right / len(queries):8.1%}  {reviews / len(queries):10.1%}  {bar}")
         self._say("")
         for query, answer in list(zip(queries, answers, strict=True))[:3]:
-            self._say(
-                f"   {self._shown(query):72} -> {answer['label']} {answer['probability']:.3f}"
-            )
+            self._say(f"   {self._shown(query):72} -> {answer['label']} {answer['probability']:.3f}")
         return answers
 
     def crash(self, labels: list[Event]) -> None:
@@ -136,13 +119,9 @@ class _Demo:
         self._send_labels(labels[: len(labels) // 2])
         self._worker.kill()
         self._send_labels(labels[len(labels) // 2 :])
-        self._say(
-            f"   Its last snapshot holds {self._snapshot()['labels_learned']:,} of {self._sent:,} labels."
-        )
+        self._say(f"   Its last snapshot holds {self._snapshot()['labels_learned']:,} of {self._sent:,} labels.")
         # Feedback is turned on only now: noida-db mishandles a transaction that a kill cuts short.
-        self._config.write_text(
-            self._config.read_text("utf-8").replace("# feedback", "feedback", 1), "utf-8"
-        )
+        self._config.write_text(self._config.read_text("utf-8").replace("# feedback", "feedback", 1), "utf-8")
         self._settings = Config(self._config).worker()
         self._worker.start()
         self._worker.wait_until_ready()
@@ -152,9 +131,7 @@ class _Demo:
         """Returns the event that the feedback taught."""
         self._step("3. An answer is corrected by feedback that carries only an id.")
         pairs = zip(queries, answers, strict=True)
-        query, _ = min(
-            pairs, key=lambda pair: pair[1]["probabilities"].get(self._label(pair[0]), 1)
-        )
+        query, _ = min(pairs, key=lambda pair: pair[1]["probabilities"].get(self._label(pair[0]), 1))
         label, before = self._label(query), self._settled_answer(query, self._sent)
         verdict = "right, but the least sure" if before["label"] == label else "wrong"
         self._say(f"   {self._shown(query)}")
@@ -167,15 +144,11 @@ class _Demo:
         self._send(str(self._settings.topics.feedback), [feedback])
         self._say(f"   feedback  {json.dumps(feedback, ensure_ascii=False)}")
         after = self._settled_answer(query, self._sent + 1)
-        self._say(
-            f"   after     {after['label']}; P({label}) = {after['probabilities'][label]:.3f}"
-        )
+        self._say(f"   after     {after['label']}; P({label}) = {after['probabilities'][label]:.3f}")
         return [query]
 
     def compare(self, events: list[Event]) -> None:
-        self._step(
-            "4. The worker gets SIGTERM, and its snapshot is compared with one pass over the events."
-        )
+        self._step("4. The worker gets SIGTERM, and its snapshot is compared with one pass over the events.")
         if self._worker.stop():
             self._worker.require_alive()
         model, snapshot = Model(self._settings.model), self._snapshot()
@@ -192,22 +165,16 @@ class _Demo:
         self._say(title)
 
     def _snapshot(self) -> dict[str, Any]:
-        return summarise(
-            read_snapshot(str(self._config.parent / self._settings.snapshots.location))
-        )
+        return summarise(read_snapshot(str(self._config.parent / self._settings.snapshots.location)))
 
     def _label(self, event: Event) -> str:
         return label_text(value_at(event, self._paths.label))
 
     def _shown(self, event: Event) -> str:
-        return textwrap.shorten(
-            " ".join(str(value_at(event, path)) for path in self._fields), 72, placeholder=" ..."
-        )
+        return textwrap.shorten(" ".join(str(value_at(event, path)) for path in self._fields), 72, placeholder=" ...")
 
     def _send(self, topic: str, events: Sequence[Event]) -> None:
-        self._producer.send(
-            Messages(topic, [None] * len(events), list(map(self._codec.encode, events)))
-        )
+        self._producer.send(Messages(topic, [None] * len(events), list(map(self._codec.encode, events))))
         self._producer.flush()
 
     def _send_labels(self, events: Sequence[Event]) -> None:
@@ -225,10 +192,7 @@ class _Demo:
 
         def all_answered() -> bool:
             self._worker.require_alive()
-            answers.update(
-                (answer["id"], answer)
-                for answer in map(json.loads, self._consumer.poll(0.1)["value"])
-            )
+            answers.update((answer["id"], answer) for answer in map(json.loads, self._consumer.poll(0.1)["value"]))
             return all(name in answers for name in ids)
 
         wait_for(all_answered, "predictions")

@@ -27,12 +27,8 @@ _TOPICS = {
     ),
 }
 _VAGUE = "is missing|does not work|looks wrong|needs fixing|has a problem|changed yesterday|never came through"
-_OPENINGS = (
-    "Hello,|Hi team,|Good morning,|Urgent:|Sorry to bother you, but|Second time asking:|Quick one:"
-)
-_CLOSINGS = (
-    "Please help.|Can you check?|Thanks in advance.|What should I do?|I need this today.|Any news?"
-)
+_OPENINGS = "Hello,|Hi team,|Good morning,|Urgent:|Sorry to bother you, but|Second time asking:|Quick one:"
+_CLOSINGS = "Please help.|Can you check?|Thanks in advance.|What should I do?|I need this today.|Any news?"
 
 
 def synthetic_tickets(count: int = 2000, seed: int = 7) -> list[Event]:
@@ -51,8 +47,5 @@ def synthetic_tickets(count: int = 2000, seed: int = 7) -> list[Event]:
         text = f"{pick(_OPENINGS)} my {pick(subjects)} {trouble}{aside}. {pick(_CLOSINGS)}"
         tickets.append({"id": f"T-{number + 1}", "text": text, "label": label})
     # A subject that no other ticket has, for the model to get wrong.
-    tickets[-1] |= {
-        "text": "The doorbell never rang and my dashboard shows nobody was home.",
-        "label": "delivery",
-    }
+    tickets[-1] |= {"text": "The doorbell never rang and my dashboard shows nobody was home.", "label": "delivery"}
     return tickets

@@ -16,11 +16,7 @@ def figures(tally: Tally) -> dict[str, Any]:
     """An event whose class was not yet known is wrong, and has no probability to judge."""
     if not any(len(part.loss) for part in tally.published):
         raise InvalidFile("nothing could be scored: no event came after its class had been learned")
-    published, raw, accepted = (
-        joined(tally.published),
-        joined(tally.raw),
-        np.concatenate(tally.accepted),
-    )
+    published, raw, accepted = (joined(tally.published), joined(tally.raw), np.concatenate(tally.accepted))
     events = tally.confusions.total()
     return {
         "events": events,
@@ -51,9 +47,7 @@ def _macro_f1(confusions: Counter[tuple[str, str | None]]) -> float:
     for pair, count in confusions.items():
         for name in pair:
             mentions[name] += count
-    scores = [
-        2 * confusions[name, name] / count for name, count in mentions.items() if name is not None
-    ]
+    scores = [2 * confusions[name, name] / count for name, count in mentions.items() if name is not None]
     return sum(scores) / len(scores)
 
 
@@ -71,11 +65,7 @@ def headline(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
         ("Macro F1", number(summary["macro_f1"]), ""),
         ("AUC", number(summary["auc"]), ""),
         ("Log loss", number(summary["log_loss"]), number(summary["raw_log_loss"])),
-        (
-            "Calibration error",
-            number(summary["calibration_error"]),
-            number(summary["raw_calibration_error"]),
-        ),
+        ("Calibration error", number(summary["calibration_error"]), number(summary["raw_calibration_error"])),
         ("Accepted", share(summary["accepted"]), ""),
         ("Error among accepted", share(summary["error_among_accepted"]), ""),
     ]

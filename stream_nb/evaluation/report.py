@@ -33,36 +33,24 @@ class Axis(NamedTuple):
     def reaching(cls, title: str, value: float, pattern: str) -> "Axis":
         """An axis whose fifths are round numbers."""
         unit = 10.0 ** math.floor(math.log10(max(value, 1e-2)))
-        return cls(
-            title,
-            next(unit * step for step in (1, 1.5, 2.5, 5, 7.5, 10) if unit * step >= value),
-            pattern,
-        )
+        return cls(title, next(unit * step for step in (1, 1.5, 2.5, 5, 7.5, 10) if unit * step >= value), pattern)
 
 
 def render(tally: Tally, summary: dict[str, Any], title: str, method: str) -> str:
     published, raw = joined(tally.published), joined(tally.raw)
-    mistakes = [
-        (pair, count)
-        for pair, count in tally.confusions.most_common()
-        if pair[1] not in (None, pair[0])
-    ]
+    mistakes = [(pair, count) for pair, count in tally.confusions.most_common() if pair[1] not in (None, pair[0])]
     sizes = Counter[str]()
     for (truth, _), count in tally.confusions.items():
         sizes[truth] += count
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
-    )
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(template).render(
         title=title,
         method=method,
         summary=summary,
         headline=headline(summary),
         charts=[_learning_curve(published), _reliability(published, raw), _coverage(published)],
-        confusions=[
-            (*pair, count, count / sizes[pair[0]]) for pair, count in mistakes[:_MOST_CONFUSIONS]
-        ],
+        confusions=[(*pair, count, count / sizes[pair[0]]) for pair, count in mistakes[:_MOST_CONFUSIONS]],
         telling=_telling(tally),
     )
 
@@ -86,11 +74,7 @@ def _learning_curve(outcomes: Outcomes) -> dict[str, Any]:
 def _reliability(published: Outcomes, raw: Outcomes) -> dict[str, Any]:
     def points(outcomes: Outcomes) -> list[tuple[float, float]]:
         bins = zip(*outcomes.reliability(), strict=True)
-        return [
-            (claimed / size, right / size)
-            for size, claimed, right in bins
-            if size >= _FEWEST_IN_A_BIN
-        ]
+        return [(claimed / size, right / size) for size, claimed, right in bins if size >= _FEWEST_IN_A_BIN]
 
     return {
         "title": "Reliability",
@@ -106,18 +90,13 @@ def _reliability(published: Outcomes, raw: Outcomes) -> dict[str, Any]:
 
 
 def _coverage(outcomes: Outcomes) -> dict[str, Any]:
-    rows = [
-        coverage(outcomes, threshold)
-        for threshold in np.quantile(outcomes.confidence, np.linspace(0, 0.95, 39))
-    ]
+    rows = [coverage(outcomes, threshold) for threshold in np.quantile(outcomes.confidence, np.linspace(0, 0.95, 39))]
     return {
         "title": "Coverage against error",
         "note": "What accepting only the most confident answers would cost and buy.",
         "x": Axis("answers accepted", 1),
         "y": Axis.reaching("error among them", max(row["error"] for row in rows), "{:.1%}"),
-        "series": [
-            Series("as published", "first", [(row["coverage"], row["error"]) for row in rows])
-        ],
+        "series": [Series("as published", "first", [(row["coverage"], row["error"]) for row in rows])],
     }
 
 
@@ -127,9 +106,7 @@ def _telling(tally: Tally) -> list[tuple[str, list[str]]]:
     support: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     answers = Counter[str]()
     for batch in tally.recent:
-        for winner, explanation in zip(
-            model.winners(batch), explain(model, batch, _MOST_TERMS), strict=True
-        ):
+        for winner, explanation in zip(model.winners(batch), explain(model, batch, _MOST_TERMS), strict=True):
             answers[names[winner]] += 1
             for term in explanation["terms"] if explanation else ():
                 name = term.get("ngram") or term["feature"] + (
@@ -137,13 +114,6 @@ def _telling(tally: Tally) -> list[tuple[str, list[str]]]:
                 )
                 support[names[winner]][name] += term["log_odds"]
     return [
-        (
-            label,
-            [
-                term[:60]
-                for term, total in Counter(support[label]).most_common(_MOST_TERMS)
-                if total > 0
-            ],
-        )
+        (label, [term[:60] for term, total in Counter(support[label]).most_common(_MOST_TERMS) if total > 0])
         for label, _ in answers.most_common(_MOST_CLASSES)
     ]

@@ -55,9 +55,7 @@ class Tally:
         familiar = np.zeros((batch.size, 2), np.int64)
         probabilities, truth = model.probabilities(batch, familiar), targets.columns(roster.names)
         winners = probabilities.argmax(axis=1)
-        self.confusions.update(
-            zip(truths, (roster.names[column] for column in winners[scored]), strict=True)
-        )
+        self.confusions.update(zip(truths, (roster.names[column] for column in winners[scored]), strict=True))
         reasons = decide(model, self._review, winners, probabilities.max(axis=1), familiar)
         rows = scored & (truth >= 0)
         self.published.append(outcomes(probabilities[rows], truth[rows]))

@@ -9,14 +9,7 @@ from stream_nb.errors import InvalidEvent
 from stream_nb.events.paths import Event
 from stream_nb.model.settings import Limits
 
-_MALFORMED = (
-    msgspec.DecodeError,
-    UnicodeError,
-    RecursionError,
-    OverflowError,
-    TypeError,
-    ValueError,
-)
+_MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError, TypeError, ValueError)
 
 
 class Codec:

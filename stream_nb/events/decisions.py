@@ -29,9 +29,7 @@ def decide(model: Model, review: Review, winners: Ints, confidence: Floats, fami
         threshold = scorer.calibrator.threshold_for(review.target_error)
     elif isinstance(review.threshold, dict):
         rest = review.threshold.get("*", DEFAULT_THRESHOLD)
-        threshold = np.array([review.threshold.get(name, rest) for name in scorer.roster.names])[
-            winners
-        ]
+        threshold = np.array([review.threshold.get(name, rest) for name in scorer.roster.names])[winners]
     elif review.threshold is not None:
         threshold = review.threshold
     reasons: Ints = (confidence < threshold) * LOW_CONFIDENCE

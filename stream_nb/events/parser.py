@@ -35,9 +35,7 @@ class Parser:
         events: Sequence[Event] = inputs  # type: ignore[assignment]
         faults: list[Fault] = []
         if InvalidEvent in map(type, inputs):
-            faults = [
-                (row, fault) for row, fault in enumerate(inputs) if isinstance(fault, InvalidEvent)
-            ]
+            faults = [(row, fault) for row, fault in enumerate(inputs) if isinstance(fault, InvalidEvent)]
             rows, events = _without(rows, events, faults)
         try:
             batch, targets = self._pack(events)
@@ -76,9 +74,7 @@ class Parser:
         return [fault for part in parts for fault in self._isolate(rows[part], events[part])]
 
 
-def _without(
-    rows: Sequence[int], events: Sequence[Event], faults: list[Fault]
-) -> tuple[list[int], list[Event]]:
+def _without(rows: Sequence[int], events: Sequence[Event], faults: list[Fault]) -> tuple[list[int], list[Event]]:
     bad = {row for row, _ in faults}
     kept = [at for at, row in enumerate(rows) if row not in bad]
     return [rows[at] for at in kept], [events[at] for at in kept]

@@ -25,9 +25,7 @@ def value_at(event: Any, path: str, absent: Any = None) -> Any:
 def values_at(events: Sequence[Event], path: str) -> list[Any]:
     """`value_at` for each event. The empty path stands for all of an event's numbers."""
     if not path:
-        return [
-            {key: value for key, value in event.items() if is_number(value)} for event in events
-        ]
+        return [{key: value for key, value in event.items() if is_number(value)} for event in events]
     step, _, rest = path.partition(".")
     if not rest:
         return list(map(dict.get, events, repeat(path)))
@@ -39,9 +37,7 @@ def values_at(events: Sequence[Event], path: str) -> list[Any]:
 
 def field_columns(events: Sequence[Event], model: ModelSettings) -> dict[str, dict[str, Any]]:
     """The argument for `Model.pack`."""
-    return {
-        name: {path: values_at(events, path) for path in model.paths(name)} for name in model.fields
-    }
+    return {name: {path: values_at(events, path) for path in model.paths(name)} for name in model.fields}
 
 
 def field_paths(model: ModelSettings) -> list[str]:

@@ -57,39 +57,20 @@ def answer(model: Model, serving: Serving, events: Sequence[Event], batch: Batch
     step = _MOST_PROBABILITIES // max(classes, 1)
     for start in range(0, batch.size if classes else 0, step):
         rows = slice(start, min(start + step, batch.size))
-        _rank(
-            model.probabilities(batch.part(start, rows.stop), familiar[rows]),
-            columns[rows],
-            best[rows],
-        )
-    first = (
-        (columns[:, 0], best[:, 0])
-        if classes
-        else (np.zeros(batch.size, np.int64), np.zeros(batch.size))
-    )
+        _rank(model.probabilities(batch.part(start, rows.stop), familiar[rows]), columns[rows], best[rows])
+    first = (columns[:, 0], best[:, 0]) if classes else (np.zeros(batch.size, np.int64), np.zeros(batch.size))
     reasons = decide(model, serving.review, *first, familiar)
     explanations = _explain_wanted(model, serving, events, batch)
-    return Answers(
-        scorer.roster.names,
-        columns,
-        best,
-        reasons,
-        scorer.calibrated,
-        model.labels_learned,
-        explanations,
-    )
+    return Answers(scorer.roster.names, columns, best, reasons, scorer.calibrated, model.labels_learned, explanations)
 
 
-def _explain_wanted(
-    model: Model, serving: Serving, events: Sequence[Event], batch: Batch
-) -> dict[int, Any]:
+def _explain_wanted(model: Model, serving: Serving, events: Sequence[Event], batch: Batch) -> dict[int, Any]:
     """A query asks for its own number of terms with `true`, `false` or a number."""
     usual, asked = serving.output.explain, values_at(events, serving.events.explain)
     if not usual and not any(asked):
         return {}
     wanted = [
-        (usual or _EXPLAINED_BY_DEFAULT) if ask is True else ask if isinstance(ask, int) else usual
-        for ask in asked
+        (usual or _EXPLAINED_BY_DEFAULT) if ask is True else ask if isinstance(ask, int) else usual for ask in asked
     ]
     explanations, start = dict[int, Any](), 0
     for stop in range(1, batch.size + 1):
@@ -123,9 +104,7 @@ def predictions(
         )
     )
     for row, explanation in answers.explanations.items():
-        made[row].explanation = explanation and explanation | {
-            "versus": label_text(explanation["versus"])
-        }
+        made[row].explanation = explanation and explanation | {"versus": label_text(explanation["versus"])}
     if serving.output.carry:
         for prediction, event in zip(made, events, strict=True):
             prediction.query = project(event, serving.output.carry)
@@ -141,10 +120,7 @@ def _rank(probabilities: Floats, columns: Ints, best: Floats) -> None:
             value, place = probabilities[row, column], min(column, listed)
             while place > 0 and best[row, place - 1] < value:
                 if place < listed:
-                    best[row, place], columns[row, place] = (
-                        best[row, place - 1],
-                        columns[row, place - 1],
-                    )
+                    best[row, place], columns[row, place] = (best[row, place - 1], columns[row, place - 1])
                 place -= 1
             if place < listed:
                 best[row, place], columns[row, place] = value, column

@@ -18,12 +18,7 @@ class EventSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         paths = [self.id, self.label, self.weight, self.explain]
-        require(
-            all(paths) and len(set(paths)) == 4,
-            "id, label, weight and explain",
-            "different paths",
-            paths,
-        )
+        require(all(paths) and len(set(paths)) == 4, "id, label, weight and explain", "different paths", paths)
 
 
 class Output(Settings, frozen=True, kw_only=True):
@@ -57,9 +52,7 @@ class Review(Settings, frozen=True, kw_only=True):
             require(0 <= threshold <= 1, "threshold", "from 0 to 1", threshold)
         if self.target_error is not None:
             require(0 < self.target_error < 1, "target_error", "between 0 and 1", self.target_error)
-            require(
-                self.threshold is None, "threshold", "left out with a target_error", self.threshold
-            )
+            require(self.threshold is None, "threshold", "left out with a target_error", self.threshold)
 
 
 class Serving(Settings, frozen=True, kw_only=True):

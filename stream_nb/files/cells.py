@@ -10,9 +10,7 @@ from stream_nb.files.columns import Kind
 _NOT_A_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"}
 _FLAGS = {"true": 1.0, "false": 0.0}
 # "1,234" could be a thousand and more, or one and a bit. Any other digits round a comma cannot.
-_DECIMAL_COMMA = re.compile(
-    r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?"
-)
+_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _WHOLE_AS_FLOAT = re.compile(r"(-?[1-9][0-9]*|0)\.0")
 _CODE = re.compile(r"0[0-9].*|.*_.*|[a-zA-Z]+")
 
@@ -41,18 +39,14 @@ class CellReader:
     def _number(self, cell: str) -> float | InvalidEvent | None:
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         if self._decimal_comma and "." in text:
-            return InvalidEvent(
-                f"{brief(cell)} has a point, in a file that writes decimals with a comma"
-            )
+            return InvalidEvent(f"{brief(cell)} has a point, in a file that writes decimals with a comma")
         if text.lower() in _NOT_A_NUMBER:
             return None
         try:
             return float(text.replace(",", ".") if self._decimal_comma else text)
         except ValueError:
             advice = "write it with no thousands separator, unit or symbol"
-            return _FLAGS.get(
-                text.lower(), InvalidEvent(f"{brief(cell)} is not a plain number: {advice}")
-            )
+            return _FLAGS.get(text.lower(), InvalidEvent(f"{brief(cell)} is not a plain number: {advice}"))
 
     def _maybe_number(self, cell: str) -> Any:
         text = cell.strip()

@@ -29,18 +29,10 @@ class Placed(NamedTuple):
 def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) -> list[Wanted]:
     events = serving.events
     wanted = [Wanted(events.id, "word"), Wanted(events.explain, "maybe")]
-    wanted += (
-        [Wanted(events.label, "category", True), Wanted(events.weight, "number")]
-        if labelled
-        else []
-    )
+    wanted += [Wanted(events.label, "category", True), Wanted(events.weight, "number")] if labelled else []
     for name, field in model.fields.items():
         kind: Kind = (
-            "text"
-            if isinstance(field, TextSettings)
-            else "category"
-            if isinstance(field, Categorical)
-            else "number"
+            "text" if isinstance(field, TextSettings) else "category" if isinstance(field, Categorical) else "number"
         )
         wanted += [Wanted(path, kind, labelled and bool(path), name) for path in model.paths(name)]
     return wanted
@@ -56,15 +48,11 @@ def _columns_for(header: Sequence[str], wanted: Wanted, alone: bool) -> list[tup
     names = [path, path.rpartition(".")[2], *([wanted.field] if wanted.field and alone else [])]
     for name in names:
         for fold in (str, plain_name):
-            if found := [
-                (at, path) for at, column in enumerate(header) if fold(column) == fold(name)
-            ]:
+            if found := [(at, path) for at, column in enumerate(header) if fold(column) == fold(name)]:
                 return found
         prefix = f"{name}.".casefold()
         inside = [
-            (at, column[len(prefix) :])
-            for at, column in enumerate(header)
-            if column.casefold().startswith(prefix)
+            (at, column[len(prefix) :]) for at, column in enumerate(header) if column.casefold().startswith(prefix)
         ]
         if inside and wanted.field:
             return [(at, f"{path}.{rest}") for at, rest in inside]
@@ -80,24 +68,13 @@ def place_columns(header: Sequence[str], wanted: Sequence[Wanted], file: str) ->
     """Other named columns are kept under their own names. Raises `InvalidFile`."""
     placed: dict[str, Placed] = {}
     absent, fields = [], [want.field for want in wanted]
-    features = {
-        at
-        for want in wanted
-        if want.field and want.path
-        for at, _ in _columns_for(header, want, False)
-    }
+    features = {at for want in wanted if want.field and want.path for at, _ in _columns_for(header, want, False)}
     for want in (want for want in wanted if want.path):
         found = _columns_for(header, want, fields.count(want.field) == 1)
         # A feature called Weight is not the event's weight.
-        found = [
-            (at, path)
-            for at, path in found
-            if want.field or want.kind != "number" or at not in features
-        ]
+        found = [(at, path) for at, path in found if want.field or want.kind != "number" or at not in features]
         if len({path for _, path in found}) < len(found):
-            raise InvalidFile(
-                f"{file} has more than one column for {want.path}: rename all but one"
-            )
+            raise InvalidFile(f"{file} has more than one column for {want.path}: rename all but one")
         placed |= {path: Placed(at, path, want.kind) for at, path in found}
         absent += [] if found else [want]
     needed = [want.path for want in absent if want.required]

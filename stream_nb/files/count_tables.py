@@ -42,11 +42,7 @@ def _escape(cell: bytes) -> bytes:
 
 def _unescape(cell: bytes) -> bytes:
     def byte(found: re.Match[bytes]) -> bytes:
-        return (
-            bytes.fromhex(found[1][1:].decode())
-            if len(found[1]) > 1
-            else _UNESCAPES.get(found[1], found[1])
-        )
+        return bytes.fromhex(found[1][1:].decode()) if len(found[1]) > 1 else _UNESCAPES.get(found[1], found[1])
 
     return _ESCAPED.sub(byte, cell) if b"\\" in cell else cell
 
@@ -61,15 +57,11 @@ def encode_counts(parts: Iterable[tuple[list[bytes], int, list[int]]], suffix: s
         schema = pa.schema(zip(COLUMNS, (pa.large_binary(), pa.uint32(), pa.uint64()), strict=True))
         with parquet.ParquetWriter(out, schema) as writer:
             for ngrams, class_id, counts in parts:
-                writer.write_table(
-                    pa.table([ngrams, [class_id] * len(counts), counts], schema=schema)
-                )
+                writer.write_table(pa.table([ngrams, [class_id] * len(counts), counts], schema=schema))
     else:
         out.write("\t".join(COLUMNS).encode() + b"\n")
         for ngrams, class_id, counts in parts:
-            out.writelines(
-                b"%b\t%d\t%d\n" % row for row in zip(map(_escape, ngrams), repeat(class_id), counts)
-            )
+            out.writelines(b"%b\t%d\t%d\n" % row for row in zip(map(_escape, ngrams), repeat(class_id), counts))
     return out.getvalue()
 
 
@@ -82,8 +74,7 @@ def read_labels(path: str) -> dict[int, str]:
     with Source(path) as source:
         rows = list(_rows(source, LABEL_COLUMNS))
         labels = {
-            _whole(source, line, key, MAX_CLASS_ID): label.decode(errors="replace")
-            for line, (key, label) in rows
+            _whole(source, line, key, MAX_CLASS_ID): label.decode(errors="replace") for line, (key, label) in rows
         }
         if len(set(labels.values())) < len(rows):
             raise InvalidFile(f"{path} gives an id or a label twice")
@@ -106,19 +97,13 @@ def _whole(source: Source, line: int, cell: Any, most: int) -> int:
     number = int(cell) if digits or type(cell) is int else -1
     if not 0 <= number <= most:
         shown = brief(cell.decode(errors="replace") if isinstance(cell, bytes) else cell)
-        raise InvalidFile(
-            f"{source.name}, line {line}: expected a whole number from 0 to {most}, got {shown}"
-        )
+        raise InvalidFile(f"{source.name}, line {line}: expected a whole number from 0 to {most}, got {shown}")
     return number
 
 
 def _rows(source: Source, columns: Sequence[str]) -> Iterator[tuple[int, Sequence[Any]]]:
     """Numbered rows in the order of `columns`. A header may give another order."""
-    rows = (
-        (line, row)
-        for line, row in enumerate(_cells(source, columns), 1)
-        if any(cell != b"" for cell in row)
-    )
+    rows = ((line, row) for line, row in enumerate(_cells(source, columns), 1) if any(cell != b"" for cell in row))
     if (first := next(rows, None)) is None:
         return
     names = [cell.decode("utf-8-sig", "replace").strip().lower() for cell in first[1]]
@@ -139,16 +124,12 @@ def _cells(source: Source, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
         yield from _parquet_cells(source, columns)
     elif source.suffix == ".csv":
         try:
-            for row in csv.reader(
-                io.TextIOWrapper(source.stream, "latin-1", newline=""), strict=True
-            ):
+            for row in csv.reader(io.TextIOWrapper(source.stream, "latin-1", newline=""), strict=True):
                 yield [cell.encode("latin-1") for cell in row]
         except csv.Error as error:
             raise InvalidFile(f"{source.name} is not CSV: {error}") from None
     else:
-        yield from (
-            list(map(_unescape, line.rstrip(b"\r\n").split(b"\t"))) for line in source.stream
-        )
+        yield from (list(map(_unescape, line.rstrip(b"\r\n").split(b"\t"))) for line in source.stream)
 
 
 def _parquet_cells(source: Source, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
@@ -158,12 +139,7 @@ def _parquet_cells(source: Source, columns: Sequence[str]) -> Iterator[Sequence[
     try:
         for rows in parquet.ParquetFile(source.seekable()).iter_batches(_BLOCK_ROWS):
             arrays = [rows.column(name) for name in columns]
-            cast = (
-                a if pa.types.is_integer(a.type) else a.cast("large_binary").fill_null(b"")
-                for a in arrays
-            )
+            cast = (a if pa.types.is_integer(a.type) else a.cast("large_binary").fill_null(b"") for a in arrays)
             yield from zip(*(array.to_pylist() for array in cast), strict=True)
     except (pa.ArrowException, KeyError, OSError):
-        raise InvalidFile(
-            f"{source.name} is not Parquet with the columns {', '.join(columns)}"
-        ) from None
+        raise InvalidFile(f"{source.name} is not Parquet with the columns {', '.join(columns)}") from None

@@ -30,13 +30,7 @@ class Dialect(NamedTuple):
 def _reader(lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     # ", " between cells is common in typed files. A tab is never followed by padding.
-    return csv.reader(
-        lines,
-        delimiter=delimiter,
-        quoting=quoting,
-        strict=strict,
-        skipinitialspace=delimiter != "\t",
-    )
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter != "\t")
 
 
 def _uses_quotes(lines: Sequence[str], delimiter: str, whole: bool) -> bool:
@@ -47,11 +41,7 @@ def _uses_quotes(lines: Sequence[str], delimiter: str, whole: bool) -> bool:
     try:
         for row in reader:
             spanned = lines[start : reader.line_num]
-            if (
-                len(spanned) > 1
-                and len(row) > 1
-                and all(line.count("\t") == len(row) - 1 for line in spanned)
-            ):
+            if len(spanned) > 1 and len(row) > 1 and all(line.count("\t") == len(row) - 1 for line in spanned):
                 return False
             start = reader.line_num
     except csv.Error:
@@ -59,9 +49,7 @@ def _uses_quotes(lines: Sequence[str], delimiter: str, whole: bool) -> bool:
     return True
 
 
-def sniff(
-    lines: Sequence[str], wanted: Sequence[Wanted], names: Sequence[str] | None, *, whole: bool
-) -> Dialect:
+def sniff(lines: Sequence[str], wanted: Sequence[Wanted], names: Sequence[str] | None, *, whole: bool) -> Dialect:
     """The header is the row that names the most wanted paths, or else the first full one."""
     candidates = []
     for delimiter in _DELIMITERS:
@@ -73,9 +61,7 @@ def sniff(
             start = reader.line_num
         if not rows:
             continue
-        width, usual = max(
-            Counter(len(cells) for _, cells in rows).items(), key=lambda pair: pair[::-1]
-        )
+        width, usual = max(Counter(len(cells) for _, cells in rows).items(), key=lambda pair: pair[::-1])
         filled = Counter(sum(map(bool, cells)) for _, cells in rows).most_common(1)[0][0]
         for at, (skip, cells) in enumerate(rows[:_TITLE_LINES]):
             full = len(cells) == width and sum(map(bool, cells)) >= filled
@@ -86,13 +72,9 @@ def sniff(
         return Dialect(",", True, len(lines), [], False)
     (named, *_), dialect, below = max(candidates, key=lambda candidate: candidate[0])
     numbered = [f"column{number}" for number in range(1, len(dialect.header) + 1)]
-    has_header = bool(named) or not (
-        matches(numbered, wanted) or _looks_like_data(dialect.header, below)
-    )
+    has_header = bool(named) or not (matches(numbered, wanted) or _looks_like_data(dialect.header, below))
     if names:  # With names given, a row is a header only if it repeats them or names wanted paths.
-        has_header = bool(named) or [name.casefold() for name in names] == [
-            c.casefold() for c in dialect.header
-        ]
+        has_header = bool(named) or [name.casefold() for name in names] == [c.casefold() for c in dialect.header]
     header = list(names) if names else dialect.header if has_header else numbered
     if has_header:
         return dialect._replace(header=header)
@@ -102,11 +84,7 @@ def sniff(
 
 def _looks_like_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     others = [other for other in below if other != row]
-    recurs = any(
-        cell and other[at : at + 1] == [cell] for other in others for at, cell in enumerate(row)
-    )
+    recurs = any(cell and other[at : at + 1] == [cell] for other in others for at, cell in enumerate(row))
     counted = [cell for cell in row if _NUMBER.fullmatch(cell)]
-    in_order = counted == [
-        str(number) for number in range(len(counted))
-    ]  # As pandas names columns.
+    in_order = counted == [str(number) for number in range(len(counted))]  # As pandas names columns.
     return (recurs or 2 * len(counted) > len(row)) and not (in_order and len(counted) > 1)

@@ -18,9 +18,7 @@ from stream_nb.model.labels import scalar_text
 SAMPLE_EVENTS = 20_000
 _LABEL_NAMES = ("label", "class", "target", "y", "intent", "category", "spam", "isspam", "outcome")
 _ID_NAME = re.compile(r"(?i:_?id|uuid|.*[_ -]id)|.*[a-z]Id")
-_DATE = re.compile(
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}.{0,25}|[0-9]{1,2}[/.][0-9]{1,2}[/.][0-9]{2,4}.{0,15}"
-)
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.{0,25}|[0-9]{1,2}[/.][0-9]{1,2}[/.][0-9]{2,4}.{0,15}")
 
 Column = list[Any]
 
@@ -52,11 +50,7 @@ def infer_config(events: Sequence[Event], name: str, label: str | None = None) -
     fields = list(_fields(kinds, columns, everything))
     if not fields:
         raise InvalidFile(f"{name} has nothing to learn from beside its label, {label}")
-    left_out = [
-        f"# Left out: {_quoted(path)} ({kind[1:]})."
-        for path, kind in kinds.items()
-        if kind[0] == "-"
-    ]
+    left_out = [f"# Left out: {_quoted(path)} ({kind[1:]})." for path, kind in kinds.items() if kind[0] == "-"]
     return "\n".join([*lines, *fields, *([""] if left_out else []), *left_out]) + "\n"
 
 
@@ -100,9 +94,7 @@ def _choose_label(columns: dict[str, Column], name: str, given: str | None) -> s
 
 def _choose_id(columns: dict[str, Column]) -> str:
     named = (path for path in sorted(columns, key=len) if _ID_NAME.fullmatch(_last_step(path)))
-    unique = (
-        p for p in named if p.lower() == "id" or len(_distinct(columns[p])) > 0.9 * len(columns[p])
-    )
+    unique = (p for p in named if p.lower() == "id" or len(_distinct(columns[p])) > 0.9 * len(columns[p]))
     return next(unique, "id")
 
 
@@ -111,10 +103,7 @@ def _kind(values: Column, *, alone: bool) -> str:
     if all(isinstance(value, list) for value in values):
         numeric = all(item is None or is_number(item) for value in values for item in value)
         return "array" if numeric else "-an array of other things than numbers"
-    distinct, numbers = (
-        _distinct(values),
-        sum(is_number(v) and not isinstance(v, bool) for v in values),
-    )
+    distinct, numbers = (_distinct(values), sum(is_number(v) and not isinstance(v, bool) for v in values))
     if numbers >= 0.99 * len(values):
         counter = numbers == len(values) > 10 and set(np.diff(np.array(values, object))) == {1}
         return "-a row number" if counter else "binned"
@@ -123,10 +112,7 @@ def _kind(values: Column, *, alone: bool) -> str:
         return "-of mixed or unusual types"
     if texts and all(map(_DATE.fullmatch, texts)):
         return "-a date"
-    wordy = (
-        sum(len(text.split()) >= 3 or (not text.isascii() and len(text) > 8) for text in texts)
-        > len(values) / 4
-    )
+    wordy = sum(len(text.split()) >= 3 or (not text.isascii() and len(text) > 8) for text in texts) > len(values) / 4
     varied = len(distinct) > len(values) / 2 and len(distinct) > 2
     if wordy and (alone or len(distinct) > min(50, len(values) / 4)):
         return "multinomial"
@@ -135,9 +121,7 @@ def _kind(values: Column, *, alone: bool) -> str:
     return "categorical"
 
 
-def _fields(
-    kinds: dict[str, str], columns: dict[str, Column], everything: list[str]
-) -> Iterator[str]:
+def _fields(kinds: dict[str, str], columns: dict[str, Column], everything: list[str]) -> Iterator[str]:
     names: set[str] = set()
 
     def table(name: str, kind: str, paths: list[str], *settings: str) -> str:
@@ -146,20 +130,10 @@ def _fields(
             name += "_"
         names.add(name)
         parent = paths[0].rpartition(".")[0]
-        if (
-            len(paths) > 1
-            and parent
-            and paths == [p for p in everything if p.startswith(f"{parent}.")]
-        ):
+        if len(paths) > 1 and parent and paths == [p for p in everything if p.startswith(f"{parent}.")]:
             paths = [parent] if all(p.rpartition(".")[0] == parent for p in paths) else paths
-        listed = (
-            _quoted(paths[0])
-            if len(paths) == 1
-            else "[\n" + "".join(f"  {_quoted(p)},\n" for p in paths) + "]"
-        )
-        return "\n".join(
-            ["", f"[model.fields.{name}]", f'kind = "{kind}"', f"path = {listed}", *settings]
-        )
+        listed = _quoted(paths[0]) if len(paths) == 1 else "[\n" + "".join(f"  {_quoted(p)},\n" for p in paths) + "]"
+        return "\n".join(["", f"[model.fields.{name}]", f'kind = "{kind}"', f"path = {listed}", *settings])
 
     def bits(paths: list[str]) -> str:
         return f"bits = {max(_bits(columns[path]) for path in paths)}  # fine enough for the spread in the sample"
@@ -186,19 +160,11 @@ def _fields(
 def _bits(values: Column) -> int:
     """Enough for about 128 grid cells across the middle of the values."""
     flat = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    numbers = [
-        float(number) for number in flat if is_number(number) and abs(number) <= MAX_MAGNITUDE
-    ]
+    numbers = [float(number) for number in flat if is_number(number) and abs(number) <= MAX_MAGNITUDE]
     low, high = np.quantile(numbers or [0], [0.05, 0.95])
-    return (
-        min(32, 7 + math.ceil(math.log2(max(abs(low), abs(high)) / (high - low))))
-        if high > low
-        else 7
-    )
+    return min(32, 7 + math.ceil(math.log2(max(abs(low), abs(high)) / (high - low)))) if high > low else 7
 
 
 def _quoted(text: str) -> str:
     """A TOML string that the config will not read as a reference to the environment."""
-    return json.dumps(re.sub(r"\$\{[^}]*\}", r"$\g<0>", text), ensure_ascii=False).replace(
-        "\x7f", "\\u007f"
-    )
+    return json.dumps(re.sub(r"\$\{[^}]*\}", r"$\g<0>", text), ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -35,28 +35,19 @@ def read_blocks(
     form = source.format()
     if form == "jsonl":
         return _json_lines(source, limits)
-    return (
-        _parquet(source, wanted) if form == "parquet" else _delimited(source, wanted, names, limits)
-    )
+    return _parquet(source, wanted) if form == "parquet" else _delimited(source, wanted, names, limits)
 
 
 def _json_lines(source: Source, limits: Limits) -> Iterator[Block]:
     codec, first = Codec("json", limits), 1
     for lines in source.line_blocks(limits.event_bytes):
         if first == 1 and (lines[0].lstrip().startswith("[") or lines[0].strip() == "{"):
-            raise InvalidFile(
-                f"{source.name} is one JSON document: write an object on each line, as jq -c '.[]' does"
-            )
-        raws = list(
-            map(bytes.strip, map(str.encode, lines, repeat("utf-8"), repeat("surrogateescape")))
-        )
+            raise InvalidFile(f"{source.name} is one JSON document: write an object on each line, as jq -c '.[]' does")
+        raws = list(map(bytes.strip, map(str.encode, lines, repeat("utf-8"), repeat("surrogateescape"))))
         numbers: Sequence[int] = range(first, first + len(raws))
         first += len(raws)
         if not all(raws):
-            numbers, raws = (
-                [n for n, raw in zip(numbers, raws, strict=True) if raw],
-                list(filter(None, raws)),
-            )
+            numbers, raws = ([n for n, raw in zip(numbers, raws, strict=True) if raw], list(filter(None, raws)))
         yield Block(numbers, codec.decode_all(raws), raws)
 
 
@@ -68,15 +59,11 @@ def _parquet(source: Source, wanted: Sequence[Wanted]) -> Iterator[Block]:
         file, first = parquet.ParquetFile(source.seekable(), buffer_size=2**20, pre_buffer=False), 1
         placed = place_columns(file.schema_arrow.names, wanted, source.name)
         for rows in file.iter_batches(_BLOCK_ROWS // 2, use_threads=False):
-            columns = {
-                path: rows.column(at).to_pylist(maps_as_pydicts="lossy") for at, path, _ in placed
-            }
+            columns = {path: rows.column(at).to_pylist(maps_as_pydicts="lossy") for at, path, _ in placed}
             yield Block(range(first, first + len(rows)), build_events(columns))
             first += len(rows)
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise InvalidFile(
-            f"{source.name} is not a readable Parquet file: {str(error).splitlines()[0]}"
-        ) from None
+        raise InvalidFile(f"{source.name} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
 
 
 def _checked_lines(source: Source, longest: int) -> Iterator[list[str]]:
@@ -84,14 +71,10 @@ def _checked_lines(source: Source, longest: int) -> Iterator[list[str]]:
     for lines in source.line_blocks(longest):
         text = "".join(lines)
         if not text.isascii() and _UNDECODED.search(text):
-            raise source.wrong_encoding(
-                next(n for n, line in enumerate(lines, first) if _UNDECODED.search(line))
-            )
+            raise source.wrong_encoding(next(n for n, line in enumerate(lines, first) if _UNDECODED.search(line)))
         if max(map(len, lines)) > longest + 2:
             line = next(n for n, line in enumerate(lines, first) if len(line) > longest + 2)
-            raise InvalidFile(
-                f"{source.name}, line {line} is longer than limits.event_bytes, {longest}"
-            )
+            raise InvalidFile(f"{source.name}, line {line} is longer than limits.event_bytes, {longest}")
         first += len(lines)
         yield lines
 
@@ -112,20 +95,14 @@ def _delimited(
     csv.field_size_limit(limits.event_bytes)
     placed = place_columns(dialect.header, wanted, source.name)
     cells = None
-    for lines, rows in _rows(
-        source, dialect, islice(chain(head, chain.from_iterable(blocks)), dialect.skip, None)
-    ):
+    for lines, rows in _rows(source, dialect, islice(chain(head, chain.from_iterable(blocks)), dialect.skip, None)):
         if cells is None:
             numeric = [at for at, _, kind in placed if kind in ("number", "maybe")]
-            cells = CellReader(
-                uses_decimal_comma(row[at] for row in rows for at in numeric if at < len(row))
-            )
+            cells = CellReader(uses_decimal_comma(row[at] for row in rows for at in numeric if at < len(row)))
         yield Block(lines, _events(rows, dialect.header, placed, cells))
 
 
-def _rows(
-    source: Source, dialect: Dialect, text: Iterator[str]
-) -> Iterator[tuple[list[int], list[list[str]]]]:
+def _rows(source: Source, dialect: Dialect, text: Iterator[str]) -> Iterator[tuple[list[int], list[list[str]]]]:
     """Rows with the line that each starts on. Empty rows and repeats of the header hold no event."""
     reader, line, header = dialect.reader(text), dialect.skip + 1, None
     lines: list[int] = []
@@ -152,9 +129,7 @@ def _rows(
         yield lines, rows
 
 
-def _events(
-    rows: list[list[str]], header: Sequence[str], placed: Sequence[Placed], cells: CellReader
-) -> list[Any]:
+def _events(rows: list[list[str]], header: Sequence[str], placed: Sequence[Placed], cells: CellReader) -> list[Any]:
     width = max(at for at, name in enumerate(header) if name) + 1
     faults: dict[int, InvalidEvent] = {}
     for at, row in enumerate(rows):
@@ -162,18 +137,14 @@ def _events(
             faults[at] = InvalidEvent(f"it has {len(row)} of the {width} columns")
             rows[at] = [""] * width
         elif len(row) > width and (extra := "".join(row[width:]).strip()):
-            faults[at] = InvalidEvent(
-                f"{brief(extra)} lies past the last named column: a cell may need quotes"
-            )
+            faults[at] = InvalidEvent(f"{brief(extra)} lies past the last named column: a cell may need quotes")
     table = list(zip(*rows, strict=False))
     columns = {path: cells.column(table[at], kind) for at, path, kind in placed}
     for at, path, kind in placed:
         if kind == "number" and InvalidEvent in map(type, columns[path]):
             for row_number, value in enumerate(columns[path]):
                 if isinstance(value, InvalidEvent):
-                    faults.setdefault(
-                        row_number, InvalidEvent(f"column {brief(header[at])}: {value}")
-                    )
+                    faults.setdefault(row_number, InvalidEvent(f"column {brief(header[at])}: {value}"))
     events: list[Any] = build_events(columns)
     for at, fault in faults.items():
         events[at] = fault

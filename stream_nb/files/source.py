@@ -50,11 +50,7 @@ class Source:
             raise InvalidFile(f"cannot read {self.name}: {error.strerror}") from None
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        self.stream: Any = (
-            gzip.GzipFile(fileobj=self._file)
-            if self._file.peek(2)[:2] == b"\x1f\x8b"
-            else self._file
-        )
+        self.stream: Any = gzip.GzipFile(fileobj=self._file) if self._file.peek(2)[:2] == b"\x1f\x8b" else self._file
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -74,14 +70,10 @@ class Source:
         """One of jsonl, parquet and delimited."""
         head = self.stream.peek(64)
         if foreign := _FOREIGN.get(head[:4]):
-            raise InvalidFile(
-                f"{self.name} is {foreign}: save it as CSV or JSON Lines, plain or gzipped"
-            )
+            raise InvalidFile(f"{self.name} is {foreign}: save it as CSV or JSON Lines, plain or gzipped")
         if head.startswith(b"PAR1"):
             return "parquet"
-        braced = (
-            head.decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n").startswith(("{", "[{"))
-        )
+        braced = head.decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n").startswith(("{", "[{"))
         return _FORMATS.get(self.suffix) or ("jsonl" if braced else "delimited")
 
     def seekable(self) -> Any:
@@ -98,9 +90,7 @@ class Source:
         Bytes that are not of the encoding become lone surrogates, for the caller to report.
         """
         name = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
-        decoder = io.IncrementalNewlineDecoder(
-            codecs.getincrementaldecoder(name)("surrogateescape"), False
-        )
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(name)("surrogateescape"), False)
         read, rest, data = self.stream.read1 if self.size is None else self.stream.read, "", b" "
         starting = True
         while data:
@@ -112,9 +102,7 @@ class Source:
             if starting and "\0" in lines[0][:8]:  # UTF-16 or UTF-32, read as something else.
                 raise self.wrong_encoding(1)
             lines[0], starting = rest + lines[0], False
-            rest = (
-                lines.pop()[: longest + 3] if data and not lines[-1].endswith(("\n", "\r")) else ""
-            )
+            rest = lines.pop()[: longest + 3] if data and not lines[-1].endswith(("\n", "\r")) else ""
             if lines and lines != [""]:
                 yield lines
 

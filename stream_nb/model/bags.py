@@ -6,18 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.model.fingerprints import mix
-from stream_nb.model.kernels import (
-    Floats,
-    Ids,
-    Ints,
-    Prints,
-    kernel,
-    offsets_of,
-    pack,
-    read_only,
-    u64,
-    unpack,
-)
+from stream_nb.model.kernels import Floats, Ids, Ints, Prints, kernel, offsets_of, pack, read_only, u64, unpack
 
 NO_VALUES: Floats = read_only(np.zeros(0))
 _NO_INDEX: Ids = np.zeros(0, np.int32)
@@ -70,9 +59,7 @@ class Bags(NamedTuple):
 
 
 @kernel
-def _add_hashes(
-    offsets: Ints, keys: Prints, bits: Prints, index: Ids, salt: int, hashes: Prints, sizes: Ints
-) -> None:
+def _add_hashes(offsets: Ints, keys: Prints, bits: Prints, index: Ids, salt: int, hashes: Prints, sizes: Ints) -> None:
     for row in range(len(hashes)):
         total: Any = u64(salt)
         size = offsets[row + 1] - offsets[row]
@@ -89,9 +76,7 @@ def _add_hashes(
 
 
 @kernel
-def _take(
-    offsets: Ints, keys: Prints, values: Floats, index: Ids, rows: Ints
-) -> tuple[Ints, Prints, Floats]:
+def _take(offsets: Ints, keys: Prints, values: Floats, index: Ids, rows: Ints) -> tuple[Ints, Prints, Floats]:
     most = 0
     for row in rows:
         most += offsets[row + 1] - offsets[row] if row >= 0 else 0

@@ -58,9 +58,7 @@ def fit_calibrator(scorer: Scorer, sample: Entries, method: Calibration) -> Cali
 
     scorer.tuned(calibrator).probabilities(logits, probabilities)
     expected = masses * (scorer.priors / scorer.priors.sum() / shares)[own]
-    return msgspec.structs.replace(
-        calibrator, error_curve=_error_curve(probabilities, own, expected)
-    )
+    return msgspec.structs.replace(calibrator, error_curve=_error_curve(probabilities, own, expected))
 
 
 def _choose_events(scorer: Scorer, sample: Entries) -> tuple[Ints, Ints]:
@@ -101,9 +99,7 @@ def _observe(
             log_lengths = np.log(np.maximum(held_out.lengths, 1))
         else:
             gaps = _centred(field.evidence_without(bags, IN_SAMPLE).values[items]) - values
-            leaks = np.maximum(gaps[np.arange(len(items)), own[events]], 0) / (
-                1 - 1 / values.shape[1]
-            )
+            leaks = np.maximum(gaps[np.arange(len(items)), own[events]], 0) / (1 - 1 / values.shape[1])
         parts.append((events, numbers[held_out.terms[items]], values, log_lengths, leaks))
     events, *columns = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(events, kind="stable")

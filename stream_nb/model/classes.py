@@ -62,9 +62,7 @@ def _check_weight(weight: Any) -> int:
 
 
 def _pack_weights(weights: Sequence[Any]) -> Ints:
-    return np.array(
-        [1 if weight is None else _check_weight(weight) for weight in weights], np.int64
-    )
+    return np.array([1 if weight is None else _check_weight(weight) for weight in weights], np.int64)
 
 
 def _type_name(label: object) -> str:

@@ -29,9 +29,7 @@ def require_equivalent(settings: ModelSettings) -> Multinomial:
         "it keeps n-grams, not buckets": field.buckets,
     }
     if any(reasons.values()):
-        raise InvalidSetting(
-            "ClickHouse has no equivalent: " + "; ".join(r for r in reasons if reasons[r])
-        )
+        raise InvalidSetting("ClickHouse has no equivalent: " + "; ".join(r for r in reasons if reasons[r]))
     return field
 
 
@@ -43,9 +41,7 @@ def _text_field(model: Model) -> TextField:
 def class_ids(model: Model) -> dict[str, int]:
     """Ids rise in label order. If every label is a valid id already, it stays itself."""
     names = model.scorer().roster.names
-    if all(
-        name.isdecimal() and str(int(name)) == name and int(name) <= MAX_CLASS_ID for name in names
-    ):
+    if all(name.isdecimal() and str(int(name)) == name and int(name) <= MAX_CLASS_ID for name in names):
         return {name: int(name) for name in names}
     return {name: place for place, name in enumerate(names)}
 
@@ -59,39 +55,27 @@ def exported_counts(model: Model) -> Iterator[tuple[list[bytes], int, list[int]]
         raise InvalidSetting("ClickHouse has no equivalent: the model has learned nothing")
     for name in sorted(ids.keys() | by_class.keys()):
         if name not in by_class:
-            raise InvalidSetting(
-                f"ClickHouse has no equivalent: the class {brief(name)} has no n-grams"
-            )
+            raise InvalidSetting(f"ClickHouse has no equivalent: the class {brief(name)} has no n-grams")
         if name not in ids or by_class[name][1].min() < 0:
             raise InvalidSetting(
                 f"ClickHouse has no equivalent: the class {brief(name)} has had more retracted than learned"
             )
-    return (
-        (table.keys.listed(by_class[name][0]), ids[name], by_class[name][1].tolist())
-        for name in ids
-    )
+    return ((table.keys.listed(by_class[name][0]), ids[name], by_class[name][1].tolist()) for name in ids)
 
 
 def layout(model: Model) -> str:
     """The dictionary's LAYOUT clause."""
     field, scorer = require_equivalent(model.settings), model.scorer()
-    parts = [
-        f"class_attribute 'class_id' n {field.n} mode '{field.mode}' alpha {float(field.alpha or 0)!r}"
-    ]
+    parts = [f"class_attribute 'class_id' n {field.n} mode '{field.mode}' alpha {float(field.alpha or 0)!r}"]
     if model.settings.priors in ("uniform", "proportional"):
         parts.append(f"priors_mode '{model.settings.priors}'")
     else:
-        shares = zip(
-            class_ids(model).values(), (scorer.priors / scorer.priors.sum()).tolist(), strict=True
-        )
+        shares = zip(class_ids(model).values(), (scorer.priors / scorer.priors.sum()).tolist(), strict=True)
         parts.append(f"priors_mode 'explicit' priors {list(shares)}")
     for side in ("start_token", "end_token"):
         if (token := str(getattr(field, side))) != "":
             quoted = "".join(
-                c
-                if c.isprintable() and c not in "\\'"
-                else "".join(f"\\x{b:02X}" for b in c.encode())
-                for c in token
+                c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02X}" for b in c.encode()) for c in token
             )
             parts.append(f"{side} '{quoted}'")
     return f"LAYOUT(NAIVE_BAYES({' '.join(parts)}))"
@@ -117,18 +101,12 @@ class CountImporter:
         grams = self._splitter.split(pack_texts([ngrams[row] for row in rows]))
         for row, found in zip(rows, np.diff(grams.offsets).tolist(), strict=True):
             gram = ngrams[row]
-            if found != 1 or (
-                settings.mode == "codepoint" and gram.decode(errors="replace").encode() != gram
-            ):
+            if found != 1 or (settings.mode == "codepoint" and gram.decode(errors="replace").encode() != gram):
                 shown = brief(gram.decode(errors="backslashreplace"))
-                raise InvalidEvent(
-                    f"{shown} is not one n-gram in {settings.mode} mode with n = {settings.n}"
-                )
+                raise InvalidEvent(f"{shown} is not one n-gram in {settings.mode} mode with n = {settings.n}")
         classes = np.array([model.classes.admit(labels[row], "str") for row in rows], np.int64)
         if len(model.classes.names) > model.settings.limits.classes:
-            raise InvalidEvent(
-                f"there are more classes than model.limits.classes, {model.settings.limits.classes}"
-            )
+            raise InvalidEvent(f"there are more classes than model.limits.classes, {model.settings.limits.classes}")
         places = field.reserve(grams)
         model.make_room()
         field.learn(grams, places, classes, np.array([counts[row] for row in rows], np.int64))
@@ -139,8 +117,6 @@ class CountImporter:
             raise InvalidEvent("there is no count above zero")
         priors = model.settings.priors
         if isinstance(priors, dict) and priors.keys() != names:
-            raise InvalidSetting(
-                f"model.priors must name exactly the classes {brief(sorted(names))}"
-            )
+            raise InvalidSetting(f"model.priors must name exactly the classes {brief(sorted(names))}")
         require_allowed(names, model.settings.classes)
         return model

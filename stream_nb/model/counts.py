@@ -6,19 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.model.kernels import (
-    Floats,
-    Ids,
-    Ints,
-    i64,
-    inlined,
-    kernel,
-    offsets_of,
-    pack,
-    u64,
-    unpack,
-    with_room,
-)
+from stream_nb.model.kernels import Floats, Ids, Ints, i64, inlined, kernel, offsets_of, pack, u64, unpack, with_room
 from stream_nb.model.keys import Keys, spell
 from stream_nb.model.texts import Texts
 
@@ -67,16 +55,7 @@ class Counts:
     @property
     def arrays(self) -> Table:
         """They are replaced as they grow, so this is good until the next change."""
-        return Table(
-            self.rows,
-            self.owners,
-            self.cells,
-            self.terms,
-            self.totals,
-            self.sizes,
-            self.logs,
-            self.alpha,
-        )
+        return Table(self.rows, self.owners, self.cells, self.terms, self.totals, self.sizes, self.logs, self.alpha)
 
     def make_room(self, classes: int, groups: int = 1) -> None:
         """Cover every key interned so far. Call it before adding or scoring new ones."""
@@ -88,28 +67,13 @@ class Counts:
             self.sizes = with_room(self.sizes, len(self.totals))
 
     def add(
-        self,
-        ids: Ids,
-        offsets: Ints,
-        classes: Ints,
-        weights: Ints,
-        groups: Ids = ONE_GROUP,
-        trail: Ints = _NO_TRAIL,
+        self, ids: Ids, offsets: Ints, classes: Ints, weights: Ints, groups: Ids = ONE_GROUP, trail: Ints = _NO_TRAIL
     ) -> None:
         """Add each row's weight to its keys. `trail`, if given, receives the counts before."""
         done = 0
         while True:
             done, self._used = _add(
-                self.arrays,
-                self._used,
-                self.width,
-                ids,
-                offsets,
-                classes,
-                weights,
-                groups,
-                trail,
-                done,
+                self.arrays, self._used, self.width, ids, offsets, classes, weights, groups, trail, done
             )
             if done == len(ids):
                 return
@@ -142,8 +106,7 @@ class Counts:
         ids, cells = self.nonzero()
         keys = self.keys.packed(ids)
         classes = {
-            labels[c]: [pack(np.diff(ranks, prepend=0).astype(np.int32)), pack(counts)]
-            for c, ranks, counts in cells
+            labels[c]: [pack(np.diff(ranks, prepend=0).astype(np.int32)), pack(counts)] for c, ranks, counts in cells
         }
         return {
             "keys": pack(keys.data),
@@ -209,9 +172,7 @@ def find_cell(rows: Ids, owners: Any, cells: Ints, key: int, owner: int) -> int:
 
 
 @inlined
-def _move_row(
-    rows: Ids, owners: Any, cells: Ints, terms: Floats, key: int, used: int, classes: int
-) -> int:
+def _move_row(rows: Ids, owners: Any, cells: Ints, terms: Floats, key: int, used: int, classes: int) -> int:
     """Give a row more cells, at `used`. It gets one for every class once it would fill a sixth."""
     start, width = rows[key, START], rows[key, WIDTH]
     filled = 0
@@ -285,9 +246,7 @@ def _live_keys(rows: Ids, cells: Ints) -> Ints:
 
 
 @kernel
-def _list_cells(
-    rows: Ids, owners: Any, cells: Ints, ids: Ints, most: int
-) -> tuple[Ints, Any, Ints]:
+def _list_cells(rows: Ids, owners: Any, cells: Ints, ids: Ints, most: int) -> tuple[Ints, Any, Ints]:
     ranks, counts = np.empty(most, np.int64), np.empty(most, np.int64)
     classes, size = np.empty(most, np.int16), 0
     for rank, key in enumerate(ids):

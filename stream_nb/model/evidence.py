@@ -48,13 +48,7 @@ def _factor(item: int, terms: Ids, lengths: Ints, weights: Floats, exponent: flo
 
 @kernel
 def add_evidence(
-    offsets: Ints,
-    terms: Ids,
-    values: Floats,
-    lengths: Ints,
-    weights: Floats,
-    exponent: float,
-    logits: Floats,
+    offsets: Ints, terms: Ids, values: Floats, lengths: Ints, weights: Floats, exponent: float, logits: Floats
 ) -> None:
     for row in range(len(offsets) - 1):
         items = range(u64(offsets[row]), u64(offsets[row + 1]))
@@ -63,10 +57,7 @@ def add_evidence(
             for item in items:
                 if terms[item] >= 0:
                     factor = _factor(item, terms, lengths, weights, exponent)
-                    first, second = (
-                        first + factor * values[item, 0],
-                        second + factor * values[item, 1],
-                    )
+                    first, second = (first + factor * values[item, 0], second + factor * values[item, 1])
             logits[row, 0], logits[row, 1] = first, second
             continue
         for item in items:

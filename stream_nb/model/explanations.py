@@ -33,9 +33,7 @@ def explain(model: Model, batch: Batch, most: int) -> list[Explanation | None]:
         for field, encoded, weighting in zip(scorer.fields, items, scorer.weightings, strict=True):
             itemised = field.itemise(encoded, scorer.calibrated, weighting, pairs)
             for row, item, amount in _strongest(itemised, most):
-                found[row].append(
-                    {"field": field.name, **itemised.describe(item), "log_odds": amount}
-                )
+                found[row].append({"field": field.name, **itemised.describe(item), "log_odds": amount})
         priors = (scorer.bias[winners] - scorer.bias[rivals]).tolist()
         gaps = (logits[each, winners] - logits[each, rivals]).tolist()
         for terms, rival, prior, gap in zip(found, rivals.tolist(), priors, gaps, strict=True):
@@ -62,6 +60,4 @@ def _strongest(itemised: Itemised, most: int) -> Iterator[tuple[int, int, float]
     items, amounts = firsts[order], amounts[order]
     ranks = np.arange(len(items)) - np.searchsorted(rows[items], rows[items])
     chosen = (ranks < most) & (amounts != 0)
-    return zip(
-        rows[items[chosen]].tolist(), items[chosen].tolist(), amounts[chosen].tolist(), strict=True
-    )
+    return zip(rows[items[chosen]].tolist(), items[chosen].tolist(), amounts[chosen].tolist(), strict=True)

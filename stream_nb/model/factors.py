@@ -10,12 +10,7 @@ from stream_nb.model.texts import as_list
 
 def factorise(column: Any) -> tuple[list[Any], Ints]:
     """Equal values of different types, such as True and 1, stay distinct."""
-    if (
-        isinstance(column, np.ndarray)
-        and column.dtype.kind in "bi"
-        and column.ndim == 1
-        and len(column)
-    ):
+    if isinstance(column, np.ndarray) and column.dtype.kind in "bi" and column.ndim == 1 and len(column):
         low, high = int(column.min()), int(column.max())
         if high - low < 2**16:
             shifted = column.astype(np.int64) - low

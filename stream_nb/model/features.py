@@ -83,19 +83,12 @@ def pack_categories(column: Any, most: int) -> Features:
         parts = [factorise(features.values)]
     distinct = [value for values, _ in parts for value in values]
     firsts = accumulate((len(values) for values, _ in parts), initial=0)
-    codes = np.stack(
-        [codes + first for (_, codes), first in zip(parts, firsts, strict=False)], axis=1
-    ).reshape(-1)
+    codes = np.stack([codes + first for (_, codes), first in zip(parts, firsts, strict=False)], axis=1).reshape(-1)
     texts, places = list(map(scalar_text, distinct)), np.arange(len(distinct), dtype=np.float64)
     for code, (text, value) in enumerate(zip(texts, distinct, strict=True)):
         if text is None:
             if value is not None and not (isinstance(value, float) and np.isnan(value)):
-                raise _refusal(
-                    features,
-                    int(np.argmax(codes == code)),
-                    "text, a finite number or a boolean",
-                    value,
-                )
+                raise _refusal(features, int(np.argmax(codes == code)), "text, a finite number or a boolean", value)
             places[code] = np.nan
     return features._replace(values=places[codes], categories=[text or "" for text in texts])
 
@@ -144,11 +137,7 @@ def _any_layout(keys: tuple[Any, ...]) -> tuple[tuple[str, ...], Callable[[Any],
     if len(named) < len(keys):
         raise InvalidEvent("two features have the same name")
     for name in named:
-        if (
-            len(name) > MAX_NAME_LENGTH
-            or "\0" in name
-            or name != name.encode(errors="replace").decode()
-        ):
+        if len(name) > MAX_NAME_LENGTH or "\0" in name or name != name.encode(errors="replace").decode():
             raise InvalidEvent(f"{brief(name)} cannot be the name of a feature")
     names = tuple(sorted(named, key=natural_order))
     if len(names) < 2:

@@ -72,9 +72,7 @@ def exp_below_zero(x: float) -> Any:
     Unlike the C library's, loops over it compile to vector code, with the same bits in every lane.
     """
     halvings = np.floor(max(x, -700.0) * 1.4426950408889634 + 0.5)
-    r = (
-        max(x, -700.0) - halvings * 6.93147180369123816490e-01
-    ) - halvings * 1.90821492927058770002e-10
+    r = (max(x, -700.0) - halvings * 6.93147180369123816490e-01) - halvings * 1.90821492927058770002e-10
     c, r2 = _TAYLOR, r * r
     r4 = r2 * r2
     tail = (c[8] + c[9] * r) + r2 * (c[10] + c[11] * r) + r4 * c[12]
@@ -89,8 +87,7 @@ def with_room(array: _Array, *shape: int) -> _Array:
     if all(map(int.__le__, shape, array.shape)):
         return array
     sizes = [
-        have if need <= have else max(need, have + have // 2)
-        for need, have in zip(shape, array.shape, strict=False)
+        have if need <= have else max(need, have + have // 2) for need, have in zip(shape, array.shape, strict=False)
     ]
     larger = np.zeros((*sizes, *array.shape[len(shape) :]), array.dtype)
     larger[tuple(map(slice, array.shape))] = array

@@ -71,9 +71,7 @@ class Keys:
                 return ids
             used = int(self._ends[self.size])
             needed = used + int(keys.spans[done, 1])
-            if self.size >= limit or (
-                keys.prints[done] >= HASHED and needed > limit * BYTES_PER_KEY
-            ):
+            if self.size >= limit or (keys.prints[done] >= HASHED and needed > limit * BYTES_PER_KEY):
                 return None
             self._grow(min(len(ids) - done, 2**14), needed, spread)
 
@@ -170,9 +168,7 @@ def _look_up(
                 if key < HASHED or not compare:
                     break
                 begin, length = ends[u64(found)], spans[at, 1]
-                if ends[u64(found + 1)] - begin == length and same_bytes(
-                    text, begin, data, spans[at, 0], length
-                ):
+                if ends[u64(found + 1)] - begin == length and same_bytes(text, begin, data, spans[at, 0], length):
                     break
             slot = (slot + u64(1)) & mask
             found = slots[slot]
@@ -205,9 +201,7 @@ def _pack(stored: Prints, ends: Ints, text: Bytes, ids: Ints) -> tuple[Bytes, In
     offsets = np.zeros(len(ids) + 1, np.int64)
     for index, key in enumerate(ids):
         short = i64(stored[key] >> u64(56))
-        offsets[index + 1] = offsets[index] + (
-            short if short <= SHORT else ends[key + 1] - ends[key]
-        )
+        offsets[index + 1] = offsets[index] + (short if short <= SHORT else ends[key + 1] - ends[key])
     data = np.empty(offsets[-1], np.uint8)
     for index, key in enumerate(ids):
         at, word = offsets[index], stored[key]

@@ -21,9 +21,7 @@ class Outcomes(NamedTuple):
     def reliability(self) -> tuple[Ints, Floats, Floats]:
         """In equal bins of confidence: the answers, and the sums of confidence and of correct."""
         bins = np.minimum(self.confidence * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.int64)
-        sizes, claimed, right = (
-            np.bincount(bins, w, RELIABILITY_BINS) for w in (None, self.confidence, self.correct)
-        )
+        sizes, claimed, right = (np.bincount(bins, w, RELIABILITY_BINS) for w in (None, self.confidence, self.correct))
         return sizes, claimed, right  # type: ignore[return-value]
 
     def calibration_error(self) -> float:
@@ -36,6 +34,4 @@ def outcomes(probabilities: Floats, truth: Ints) -> Outcomes:
     """`truth` is each row's true column, or -1 for a class that has none."""
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     correct = (probabilities.argmax(axis=1) == truth).astype(np.float64)
-    return Outcomes(
-        probabilities.max(axis=1), correct, -np.log(np.maximum(given, SMALLEST_PROBABILITY))
-    )
+    return Outcomes(probabilities.max(axis=1), correct, -np.log(np.maximum(given, SMALLEST_PROBABILITY)))

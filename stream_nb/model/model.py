@@ -46,8 +46,7 @@ class Model:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.fields = [
-            _KINDS[field.kind](name, field, settings.limits)
-            for name, field in sorted(settings.fields.items())
+            _KINDS[field.kind](name, field, settings.limits) for name, field in sorted(settings.fields.items())
         ]
         self.classes = Classes()
         self.sample = Sample()
@@ -105,9 +104,7 @@ class Model:
         priors = self.settings.priors
         return self.classes.numbers.keys() - priors.keys() if isinstance(priors, dict) else set()
 
-    def _learn_range(
-        self, batch: Batch, classes: Ints, weights: Ints, start: int, stop: int
-    ) -> None:
+    def _learn_range(self, batch: Batch, classes: Ints, weights: Ints, start: int, stop: int) -> None:
         items = self._encode(batch.part(start, stop))
         try:
             places = [field.reserve(part) for field, part in zip(self.fields, items, strict=True)]
@@ -133,9 +130,7 @@ class Model:
         self.changes += stop - start
 
     def _encode(self, batch: Batch) -> list[Any]:
-        return [
-            field.encode(column) for field, column in zip(self.fields, batch.columns, strict=True)
-        ]
+        return [field.encode(column) for field, column in zip(self.fields, batch.columns, strict=True)]
 
     def make_room(self) -> None:
         """Call after admitting classes or reserving places, and before anything else."""
@@ -150,9 +145,7 @@ class Model:
             for start, stop in batch.chunks(classes):
                 yield slice(start, stop), self._encode(batch.part(start, stop))
 
-    def probabilities(
-        self, batch: Batch, familiar: Ints | None = None, *, raw: bool = False
-    ) -> Floats:
+    def probabilities(self, batch: Batch, familiar: Ints | None = None, *, raw: bool = False) -> Floats:
         """A row for each event and a column for each class of the scorer's roster.
 
         Adds to `familiar` how many of each event's n-grams and features are (known, given).
@@ -190,9 +183,7 @@ class Model:
         terms = [len(field.terms) for field in self.fields]
         key = (active.tobytes(), classes.version, terms, self.calibrator)
         if self._layout is None or self._layout[0] != key:
-            numbers = sorted(
-                np.flatnonzero(active).tolist(), key=lambda n: natural_order(classes.names[n])
-            )
+            numbers = sorted(np.flatnonzero(active).tolist(), key=lambda n: natural_order(classes.names[n]))
             names = [classes.names[number] for number in numbers]
             roster = Roster(np.array(numbers, np.int64), names, list(map(classes.label, numbers)))
             self._layout = (key, roster, Tuning.of(self.calibrator, roster, self.fields))
@@ -224,9 +215,7 @@ class Model:
     @property
     def outgrown(self) -> bool:
         """Whether a quarter more events have come since the last fit. Refits then cost little."""
-        return self.stale and 4 * (self.changes - self.changes_at_fit) >= min(
-            self.changes_at_fit, 400_000
-        )
+        return self.stale and 4 * (self.changes - self.changes_at_fit) >= min(self.changes_at_fit, 400_000)
 
     def fit(self) -> Calibrator | None:
         """Fit a calibrator and return it. Other threads may score meanwhile, but not learn."""
@@ -269,9 +258,7 @@ class Model:
         """Add another model's `state`. Raises `InvalidSetting`, with no change, if it cannot fit."""
         theirs = msgspec.convert(state["settings"], ModelSettings)
         if differences := theirs.counting_differences(self.settings, paths=False):
-            raise InvalidSetting(
-                "it was built with other field settings: " + "; ".join(differences)
-            )
+            raise InvalidSetting("it was built with other field settings: " + "; ".join(differences))
         allowed = self.settings.classes
         if allowed and (extra := state["label_types"].keys() - set(allowed)):
             raise InvalidSetting(f"it has the class {brief(min(extra))}, which model.classes lacks")

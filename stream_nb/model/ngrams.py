@@ -5,18 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.model.fingerprints import HASHED, SLACK, fingerprint_spans, mix, same_bytes
-from stream_nb.model.kernels import (
-    Bytes,
-    Flags,
-    Ids,
-    Ints,
-    Prints,
-    i64,
-    inlined,
-    kernel,
-    read_only,
-    u64,
-)
+from stream_nb.model.kernels import Bytes, Flags, Ids, Ints, Prints, i64, inlined, kernel, read_only, u64
 from stream_nb.model.settings import TextSettings
 from stream_nb.model.texts import Texts
 from stream_nb.model.words import fold_words
@@ -123,9 +112,7 @@ def _cut_tokens(data: Bytes, offsets: Ints, out: Bytes, marks: Ids, firsts: Ints
 
 
 @inlined
-def _cut_characters(
-    data: Bytes, offsets: Ints, utf8: bool, out: Bytes, marks: Ids, firsts: Ints
-) -> None:
+def _cut_characters(data: Bytes, offsets: Ints, utf8: bool, out: Bytes, marks: Ids, firsts: Ints) -> None:
     """In UTF-8 a lead byte alone decides a character's size, whatever follows it."""
     _append(out, 0, data[offsets[0] : offsets[-1]])
     count = 0
@@ -172,10 +159,7 @@ def _split(
             first = firsts[row] + padded_start * (high - n)
             for unit in range(first, firsts[row + 1] - padded_end * (high - n) - n + 1):
                 start = marks[u64(unit)]
-                spans[u64(count), 0], spans[u64(count), 1] = (
-                    start,
-                    marks[u64(unit + n)] - start - gap,
-                )
+                spans[u64(count), 0], spans[u64(count), 1] = (start, marks[u64(unit + n)] - start - gap)
                 count += 1
             if n == low:
                 basic[row] = count
@@ -209,11 +193,7 @@ def _drop_repeats(data: Bytes, spans: Ids, prints: Prints, bounds: Ints, basic: 
             while seen[slot] >= first:
                 other = u64(seen[slot])
                 if prints[other] == key and (
-                    key < HASHED
-                    or (
-                        spans[other, 1] == length
-                        and same_bytes(data, spans[other, 0], data, at, length)
-                    )
+                    key < HASHED or (spans[other, 1] == length and same_bytes(data, spans[other, 0], data, at, length))
                 ):
                     break
                 slot = (slot + u64(1)) & mask

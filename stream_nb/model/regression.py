@@ -39,9 +39,7 @@ class Coefficients(NamedTuple):
     logits: Floats  # Of each event, class terms included, priors not.
 
 
-def regress(
-    data: Observations, shares: Floats, is_text: Flags, is_feature: Flags, doubt: float
-) -> Coefficients:
+def regress(data: Observations, shares: Floats, is_text: Flags, is_feature: Flags, doubt: float) -> Coefficients:
     """Minimise log loss under the class `shares`, as if a share `doubt` of labels were random.
 
     Only a text has an exponent and only a feature's weight may be negative.
@@ -57,13 +55,9 @@ def regress(
     item_masses = np.repeat(data.masses, np.diff(data.offsets))
     spreads = np.bincount(data.terms, item_masses * data.evidence.var(axis=1), terms)
     # The optimiser works on parameters scaled by a rough square root of their curvature.
-    per_weight = np.sqrt(
-        0.05 * spreads + _ON_WEIGHTS * units**2 + _ON_FEATURES_DIFFERING * is_feature
-    )
+    per_weight = np.sqrt(0.05 * spreads + _ON_WEIGHTS * units**2 + _ON_FEATURES_DIFFERING * is_feature)
     per_class = np.sqrt(0.2 * np.bincount(data.own, data.masses, classes) + _ON_CLASS_TERMS)
-    scale = np.concatenate(
-        [per_class, per_weight, per_weight, np.sqrt(0.05 * uses + _ON_EXPONENTS)]
-    )
+    scale = np.concatenate([per_class, per_weight, per_weight, np.sqrt(0.05 * uses + _ON_EXPONENTS)])
     logits = np.empty((len(data.own), classes))
 
     def split(vector: Floats) -> list[Floats]:
@@ -73,9 +67,7 @@ def regress(
         class_terms, up, down, exponents = split(scaled / scale)
         gradient = np.zeros(len(scaled))
         by_class, by_up, by_down, by_exponent = split(gradient)
-        loss = _log_loss(
-            *data, shares, doubt, class_terms, up, down, exponents, logits, *split(gradient)
-        )
+        loss = _log_loss(*data, shares, doubt, class_terms, up, down, exponents, logits, *split(gradient))
         weights = up - down
         usual = weights[is_feature].mean() if is_feature.any() else 0.0
         for precision, gap, slopes in (
@@ -144,9 +136,7 @@ def _log_loss(
             logits[event, label] -= down[term] * leaks[item]
         top, total = top_logit(logits, event, priors), 0.0
         for column in range(classes):
-            residuals[column] = exp_below_zero(
-                max(logits[event, column] + priors[column] - top, -100.0)
-            )
+            residuals[column] = exp_below_zero(max(logits[event, column] + priors[column] - top, -100.0))
         for column in range(classes):
             total += residuals[column]
         loss += masses[event] * (top + np.log(total))

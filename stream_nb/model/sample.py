@@ -40,9 +40,7 @@ class Sample:
 
     def make_room(self, classes: int) -> None:
         if classes > len(self._ceilings):
-            self._ceilings = np.append(
-                self._ceilings, np.full(classes - len(self._ceilings), _OPEN)
-            )
+            self._ceilings = np.append(self._ceilings, np.full(classes - len(self._ceilings), _OPEN))
 
     def add(self, bags: list[Bags], classes: Ints, weights: Ints) -> None:
         unsigned, sizes = np.zeros(len(classes), np.uint64), np.zeros(len(classes), np.int64)
@@ -52,9 +50,7 @@ class Sample:
         rows = ((hashes < self._ceilings[classes]) & (sizes <= MOST_ITEMS_AN_EVENT)).nonzero()[0]
         if len(rows):
             self._waiting.append(Entries(hashes, classes, weights, sizes, bags).take(rows))
-            self._load += 4096 + sum(
-                len(bags.keys) + 32 * len(rows) for bags in self._waiting[-1].bags
-            )
+            self._load += 4096 + sum(len(bags.keys) + 32 * len(rows) for bags in self._waiting[-1].bags)
 
     @property
     def crowded(self) -> bool:
@@ -69,9 +65,7 @@ class Sample:
         return self._settled[0] if self._settled else None
 
     def _settle(self, parts: list[Entries]) -> Entries:
-        hashes, classes, weights, sizes = (
-            np.concatenate([part[i] for part in parts]) for i in range(4)
-        )
+        hashes, classes, weights, sizes = (np.concatenate([part[i] for part in parts]) for i in range(4))
         # A retracted event keeps its slot but not its content, so a mention with weight leads.
         order = np.lexsort((weights == 0, hashes, classes))
         order = order[hashes[order] < self._ceilings[classes[order]]]
@@ -116,10 +110,6 @@ class Sample:
         for label, stored in state.items():
             number = classes[label]
             self._ceilings[number] = min(self._ceilings[number], stored["ceiling"])
-            hashes, weights, sizes = (
-                unpack(stored[key], np.int64) for key in ("hashes", "weights", "sizes")
-            )
+            hashes, weights, sizes = (unpack(stored[key], np.int64) for key in ("hashes", "weights", "sizes"))
             bags = list(map(Bags.from_state, stored["fields"]))
-            self._waiting.append(
-                Entries(hashes, np.full(len(hashes), number), weights, sizes, bags)
-            )
+            self._waiting.append(Entries(hashes, np.full(len(hashes), number), weights, sizes, bags))

@@ -45,14 +45,7 @@ class Tuning(NamedTuple):
 class Scorer:
     """`priors` and `observed` are the weights of the classes, to any scale."""
 
-    def __init__(
-        self,
-        fields: Sequence[Field],
-        roster: Roster,
-        priors: Floats,
-        observed: Ints,
-        tuning: Tuning,
-    ) -> None:
+    def __init__(self, fields: Sequence[Field], roster: Roster, priors: Floats, observed: Ints, tuning: Tuning) -> None:
         self.fields, self.roster, self.priors, self.observed = fields, roster, priors, observed
         self.calibrator, self.class_terms, self.weightings = tuning
         self.calibrated = self.calibrator is not None

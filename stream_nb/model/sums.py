@@ -39,22 +39,12 @@ class Sums:
         self._cell_of = with_room(self._cell_of, features, classes)
         self._moments = with_room(self._moments, *self._cell_of.shape)
 
-    def add(
-        self, offsets: Ints, index: Ids, features: Ids, values: Floats, classes: Ints, weights: Ints
-    ) -> None:
+    def add(self, offsets: Ints, index: Ids, features: Ids, values: Floats, classes: Ints, weights: Ints) -> None:
         """Add each row's values, NaN aside. Value `i` is of feature `features[index[i]]`."""
         new = min(len(values), len(features) * self._cell_of.shape[1])
         self._cells = with_room(self._cells, min(self._used + new, self._cell_of.size + 1))
         self._used = _add(
-            self._cell_of,
-            self._cells,
-            self._used,
-            offsets,
-            index,
-            features,
-            values.view(np.int64),
-            classes,
-            weights,
+            self._cell_of, self._cells, self._used, offsets, index, features, values.view(np.int64), classes, weights
         )
 
     def add_totals(self, feature: int, owner: int, totals: Totals) -> None:
@@ -75,9 +65,7 @@ class Sums:
         raw, split, size = digits.tobytes(), 4 * (_SQUARES - _SUM), 4 * (_END - _SUM)
         for at, (feature, owner, count) in enumerate(places.tolist()):
             total = int.from_bytes(raw[at * size : at * size + split], "little", signed=True)
-            squares = int.from_bytes(
-                raw[at * size + split : (at + 1) * size], "little", signed=True
-            )
+            squares = int.from_bytes(raw[at * size + split : (at + 1) * size], "little", signed=True)
             yield feature, owner, (count, total, squares)
 
     def moments(self) -> Floats:

@@ -10,17 +10,7 @@ from importlib import resources
 import msgspec
 import numpy as np
 
-from stream_nb.model.kernels import (
-    Bytes,
-    Ids,
-    Ints,
-    i64,
-    inlined,
-    kernel,
-    offsets_of,
-    read_only,
-    u64,
-)
+from stream_nb.model.kernels import Bytes, Ids, Ints, i64, inlined, kernel, offsets_of, read_only, u64
 from stream_nb.model.texts import Texts
 
 _SPACE, _LETTER, _SINGLE, _MARK, _HIDDEN = range(5)
@@ -83,9 +73,7 @@ def _starts_word(role: int, before: int) -> bool:
 
 
 @kernel
-def _fold(
-    data: Bytes, offsets: Ints, roles: Bytes, lower: Bytes, fold_at: Ids, folded: Ids
-) -> tuple[Bytes, Ints]:
+def _fold(data: Bytes, offsets: Ints, roles: Bytes, lower: Bytes, fold_at: Ids, folded: Ids) -> tuple[Bytes, Ints]:
     out = np.empty(_GROWTH * (offsets[-1] - offsets[0]) + 1, np.uint8)
     bounds = np.zeros(len(offsets), np.int64)
     size = 0

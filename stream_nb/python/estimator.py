@@ -19,14 +19,7 @@ from stream_nb.model.fields.gaussian import GaussianField
 from stream_nb.model.labels import Label
 from stream_nb.model.model import Model
 from stream_nb.model.settings import AnyField, Calibration, Gaussian, Limits, ModelSettings
-from stream_nb.python.frames import (
-    as_column,
-    frame_like,
-    from_rows,
-    from_table,
-    is_frame,
-    series_like,
-)
+from stream_nb.python.frames import as_column, frame_like, from_rows, from_table, is_frame, series_like
 from stream_nb.python.waiting import WaitingEvents
 from stream_nb.snapshots.format import Snapshot, decode, encode
 from stream_nb.snapshots.location import read_snapshot, write_snapshot
@@ -125,10 +118,7 @@ class NaiveBayes(base.Classifier):
         """Learn an event `w` times. A negative `w` retracts it exactly."""
         if not self._waiting.add(x, y, w):
             model = self._model()
-            model.learn(
-                self._one(x),
-                pack_targets([y], None if w == 1 else [w], model.settings.named_classes),
-            )
+            model.learn(self._one(x), pack_targets([y], None if w == 1 else [w], model.settings.named_classes))
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn named columns, a data frame or a list of dicts. If any row is invalid, none is learned.
@@ -211,11 +201,7 @@ class NaiveBayes(base.Classifier):
     def class_counts(self) -> dict[Label, int]:
         model = self._model()
         return self._labelled(
-            {
-                name: int(n)
-                for name, n in zip(model.classes.names, model.classes.counts, strict=False)
-                if n
-            }
+            {name: int(n) for name, n in zip(model.classes.names, model.classes.counts, strict=False) if n}
         )
 
     @property
@@ -241,10 +227,7 @@ class NaiveBayes(base.Classifier):
             raise InvalidSetting(f"the field {field.name!r} is not Gaussian")
         names = self._model().classes.names
         rows = (
-            (
-                feature or field.name,
-                {label: cell[which] for label, cell in zip(names, cells, strict=False) if cell[0]},
-            )
+            (feature or field.name, {label: cell[which] for label, cell in zip(names, cells, strict=False) if cell[0]})
             for feature, cells in zip(field.terms, field.moments().tolist(), strict=True)
         )
         return {feature: self._labelled(row) for feature, row in rows if row}
@@ -253,9 +236,7 @@ class NaiveBayes(base.Classifier):
         fields = self._model().fields
         matches = [field for field in fields if name in (None, field.name)]
         if len(matches) != 1:
-            raise InvalidSetting(
-                f"name one of the fields: {', '.join(field.name for field in fields)}"
-            )
+            raise InvalidSetting(f"name one of the fields: {', '.join(field.name for field in fields)}")
         return matches[0]
 
     def _labelled(self, by_name: dict[str, Any]) -> dict[Label, Any]:
@@ -271,9 +252,7 @@ class NaiveBayes(base.Classifier):
         vars(self).update(state)
         self._hold(decode(vars(self).pop("snapshot"), "the pickled model").open())
 
-    def clone(
-        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
-    ) -> Self:
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new model with these settings. `include_attributes` brings what was learned along."""
         twin = super().clone(new_params)
         if include_attributes:

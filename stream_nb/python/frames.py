@@ -27,11 +27,7 @@ def as_column(values: Any) -> Any:
     if isinstance(values, str | bytes):
         raise InvalidEvent("expected a column of values, got one text")
     if isinstance(values, Mapping) or is_frame(values):
-        names = (
-            values
-            if isinstance(values, Mapping)
-            else getattr(values, "column_names", values.columns)
-        )
+        names = values if isinstance(values, Mapping) else getattr(values, "column_names", values.columns)
         if len(set(names)) < len(names):
             raise InvalidEvent("two columns have the same name")
         return {name: as_column(values[name]) for name in names}
@@ -86,17 +82,11 @@ def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns
             columns[name] = {"": _numbers(table) or None}
             continue
         columns[name] = {path: _at(table, path) for path in paths}
-        if (
-            name in table
-            and _other_name(name, paths)
-            and all(c is None for c in columns[name].values())
-        ):
+        if name in table and _other_name(name, paths) and all(c is None for c in columns[name].values()):
             columns[name] = {name: table[name]}
     found = any(column is not None for field in columns.values() for column in field.values())
     if learning and size and not found:
-        raise InvalidEvent(
-            f"there is no column for any field: {', '.join(settings.fields)}", "no_fields"
-        )
+        raise InvalidEvent(f"there is no column for any field: {', '.join(settings.fields)}", "no_fields")
     return {
         name: {path: [None] * size if column is None else column for path, column in field.items()}
         for name, field in columns.items()
@@ -104,9 +94,7 @@ def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns
 
 
 def _size(table: dict[Any, Any]) -> int:
-    sizes = {
-        _size(column) if isinstance(column, dict) else len(column) for column in table.values()
-    }
+    sizes = {_size(column) if isinstance(column, dict) else len(column) for column in table.values()}
     if len(sizes) > 1:
         raise InvalidEvent(f"the columns differ in length: {sorted(sizes)}")
     return sizes.pop() if sizes else 0
@@ -121,19 +109,13 @@ def _at(table: dict[Any, Any], path: str) -> Any:
     if step in table:
         return values_at([{step: value} for value in as_list(table[step])], path)
     prefix = path + "."
-    return {
-        name.removeprefix(prefix): column
-        for name, column in table.items()
-        if str(name).startswith(prefix)
-    } or None
+    return {name.removeprefix(prefix): column for name, column in table.items() if str(name).startswith(prefix)} or None
 
 
 def _numbers(table: dict[Any, Any]) -> dict[Any, Any]:
     """The columns with everything but their numbers left out."""
     return {
-        name: column
-        if is_numeric(column)
-        else [value if is_number(value) else None for value in as_list(column)]
+        name: column if is_numeric(column) else [value if is_number(value) else None for value in as_list(column)]
         for name, column in table.items()
         if not isinstance(column, dict)
     }

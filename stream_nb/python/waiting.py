@@ -55,18 +55,11 @@ class WaitingEvents:
         self._room -= len(value) + 1
         known = value.keys() <= field.features.keys() and len(value) <= field.limits.event_features
         plain = known and set(map(type, value.values())) <= _NUMBERS
-        return (
-            dict(value)
-            if plain and all(map(MAX_MAGNITUDE.__ge__, map(abs, value.values())))
-            else None
-        )
+        return dict(value) if plain and all(map(MAX_MAGNITUDE.__ge__, map(abs, value.values()))) else None
 
     def learn(self) -> None:
         if self._labels:
             model, columns, labels = self._model, self._columns, self._labels
             self._columns, self._labels = [[] for _ in columns], []
-            named = {
-                field.name: {"": column}
-                for field, column in zip(model.fields, columns, strict=True)
-            }
+            named = {field.name: {"": column} for field, column in zip(model.fields, columns, strict=True)}
             model.learn(model.pack(named), pack_targets(labels, None, None))

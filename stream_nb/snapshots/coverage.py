@@ -24,9 +24,7 @@ class Coverage(msgspec.Struct, kw_only=True):
     accepted_gaps: list[str] = []
 
     @classmethod
-    def starting_at(
-        cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]
-    ) -> "Coverage":
+    def starting_at(cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]) -> "Coverage":
         spans = {partition: [(start, start)] for partition, start in starts.items()}
         return cls(topic=topic, topic_id=topic_id, partitions=partitions, spans=spans)
 
@@ -63,9 +61,7 @@ class Coverage(msgspec.Struct, kw_only=True):
                 f"and {other.topic} (id {other.topic_id})"
             )
         spans = {
-            partition: _join(
-                partition, self.spans.get(partition, []) + other.spans.get(partition, [])
-            )
+            partition: _join(partition, self.spans.get(partition, []) + other.spans.get(partition, []))
             for partition in sorted(self.spans.keys() | other.spans.keys())
         }
         return Coverage(

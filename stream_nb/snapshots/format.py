@@ -53,9 +53,7 @@ class Stored:
 
     def open(self, settings: ModelSettings | None = None) -> Snapshot:
         """Raises `InvalidSetting` if the given settings count events differently."""
-        return Snapshot(
-            Model.from_state(self.state, settings), self.serving, self.coverage, self.unfinished
-        )
+        return Snapshot(Model.from_state(self.state, settings), self.serving, self.coverage, self.unfinished)
 
 
 def encode(snapshot: Snapshot) -> bytes:
@@ -108,17 +106,14 @@ def decode(raw: bytes, name: str) -> Stored:
         envelope = msgpack.unpackb(raw) if is_snapshot(raw) else {}
         if (version := envelope["version"]) > VERSION:
             raise SnapshotError(
-                f"{name} is in snapshot format {version}, and this stream_nb reads up to "
-                f"{VERSION}: upgrade stream_nb"
+                f"{name} is in snapshot format {version}, and this stream_nb reads up to {VERSION}: upgrade stream_nb"
             )
         payload = envelope["payload"]
         whole = version == VERSION and hashlib.sha256(payload).digest() == envelope["sha256"]
     except (ValueError, TypeError, KeyError, msgpack.UnpackException):
         whole = False
     if not whole:
-        raise CorruptSnapshot(
-            f"{name} is {'truncated or corrupt' if is_snapshot(raw) else 'not a stream_nb snapshot'}"
-        )
+        raise CorruptSnapshot(f"{name} is {'truncated or corrupt' if is_snapshot(raw) else 'not a stream_nb snapshot'}")
     packed = zstandard.ZstdDecompressor().decompressobj().decompress(payload)
     content = msgpack.unpackb(packed, strict_map_key=False)
     return Stored(

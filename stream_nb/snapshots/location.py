@@ -44,9 +44,7 @@ class Location:
             if name.endswith(".snb") or is_snapshot(self._storage.read(self._at(name), HEAD_BYTES))
         ]
         if len(placed) > 1:
-            raise SnapshotError(
-                f"{self.name} holds {' and '.join(placed)}: leave one to start from"
-            )
+            raise SnapshotError(f"{self.name} holds {' and '.join(placed)}: leave one to start from")
         return placed
 
     def has_begun(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from stream_nb.errors import SnapshotError
 
+UPLOAD_SECONDS = 60  # And one more for each megabyte.
 _TEMPORARY = ".stream-nb-partial-"
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -36,7 +37,9 @@ class Storage:
                 _write_locally(path, data, exclusive)
             else:
                 system, key = self._remote(url)
-                system.pipe_file(key, data, mode="create" if exclusive else "overwrite")
+                # An upload to a store that has stalled meets none of its client's own timeouts.
+                deadline = {"timeout": UPLOAD_SECONDS + len(data) / 1e6} if system.async_impl else {}
+                system.pipe_file(key, data, mode="create" if exclusive else "overwrite", **deadline)
 
     def names(self, url: str) -> list[str]:
         """The files in a folder, hidden ones aside. There are none if it does not exist."""
@@ -45,9 +48,7 @@ class Storage:
                 found = [entry.name for entry in path.iterdir() if entry.is_file()]
             else:
                 system, key = self._remote(url)
-                entries = (
-                    entry for entry in system.ls(key, detail=True) if entry["type"] == "file"
-                )
+                entries = (entry for entry in system.ls(key, detail=True) if entry["type"] == "file")
                 found = [entry["name"].rpartition("/")[2] for entry in entries]
             return sorted(name for name in found if name and not name.startswith("."))
         return []
@@ -91,15 +92,15 @@ def _explained(action: str, url: str) -> Iterator[None]:
     except Exception as error:  # Each fsspec backend raises its own library's errors.
         if isinstance(error, FileExistsError if action == "write" else FileNotFoundError):
             raise
-        cause = getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         if isinstance(error, ImportError) and url.startswith("s3"):
             cause = "S3 needs the s3 extra of stream_nb"
         raise SnapshotError(f"cannot {action} {shown(url)}: {cause}") from error
 
 
 def _write_locally(path: Path, data: bytes, exclusive: bool) -> None:
-    if not path.parent.exists():
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):  # If it is no folder, the next step says so.
+        path.parent.mkdir(0o700, parents=True)
     for leftover in path.parent.glob(_TEMPORARY + "*"):
         with contextlib.suppress(OSError):
             if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER_SECONDS:

@@ -14,7 +14,5 @@ def client_for(settings: KafkaSettings) -> Client:
     try:
         from stream_nb.transport.confluent import ConfluentClient  # noqa: PLC0415
     except ImportError:
-        raise InvalidSetting(
-            'kafka.client = "confluent" needs the fast extra of stream_nb'
-        ) from None
+        raise InvalidSetting('kafka.client = "confluent" needs the fast extra of stream_nb') from None
     return ConfluentClient(settings)

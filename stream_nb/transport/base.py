@@ -51,11 +51,7 @@ class Records:
 
     def slices(self, size: int) -> Iterator["Records"]:
         for start in range(0, len(self), size):
-            yield (
-                self
-                if len(self) <= size
-                else Records(self._raw[start : start + size], self._getters)
-            )
+            yield (self if len(self) <= size else Records(self._raw[start : start + size], self._getters))
 
     def take(self, rows: Sequence[int]) -> "Records":
         """The records at these rising positions."""
@@ -65,13 +61,9 @@ class Records:
 
     def next_offsets(self, only_topic: str | None = None) -> Offsets:
         """The offset after each partition's last record. It is quicker if there is `only_topic`."""
-        keys = (
-            self["partition"] if only_topic else zip(self["topic"], self["partition"], strict=True)
-        )
+        keys = self["partition"] if only_topic else zip(self["topic"], self["partition"], strict=True)
         last: dict[Any, int] = dict(zip(keys, self["offset"], strict=True))
-        return {
-            (only_topic, key) if only_topic else key: offset + 1 for key, offset in last.items()
-        }
+        return {(only_topic, key) if only_topic else key: offset + 1 for key, offset in last.items()}
 
 
 class Messages(NamedTuple):
@@ -93,9 +85,7 @@ class Messages(NamedTuple):
     @property
     def size(self) -> int:
         """The bytes in keys, values and headers."""
-        headers = (
-            len(name) + len(value or b"") for row in self.headers or () for name, value in row or ()
-        )
+        headers = (len(name) + len(value or b"") for row in self.headers or () for name, value in row or ())
         return sum(map(len, filter(None, chain(self.keys, self.values)))) + sum(headers)
 
 
@@ -212,24 +202,18 @@ class Client(abc.ABC):
         self.settings = settings
         for option in settings.options:
             if option.replace("_", ".") in self._RESERVED:
-                raise InvalidSetting(
-                    f"kafka.options.{option} cannot be set: stream_nb relies on its own value"
-                )
+                raise InvalidSetting(f"kafka.options.{option} cannot be set: stream_nb relies on its own value")
 
     @abc.abstractmethod
     def cluster(self) -> Cluster:
         """Connect. The error says whether the address, TLS or the credentials are at fault."""
 
     @abc.abstractmethod
-    def consumer(
-        self, group: str | None = None, *, member: bool = False, uncommitted: bool = False
-    ) -> Consumer:
+    def consumer(self, group: str | None = None, *, member: bool = False, uncommitted: bool = False) -> Consumer:
         """A `member` will subscribe. `uncommitted` makes `latest` ignore open transactions."""
 
     @abc.abstractmethod
-    def producer(
-        self, transactional_id: str | None = None, batch_bytes: int = 2**19
-    ) -> Producer: ...
+    def producer(self, transactional_id: str | None = None, batch_bytes: int = 2**19) -> Producer: ...
 
     def unreachable(self, cause: str) -> BrokerError:
         """One line on why no connection was made, with what to check."""
@@ -237,15 +221,11 @@ class Client(abc.ABC):
         if "sasl" in lowered or "authentication" in lowered:
             remedy = "check the mechanism, username and password in [kafka.sasl]"
         elif "certificate" in lowered or "ssl" in lowered:
-            remedy = (
-                "check the files in [kafka.tls], and that the broker's certificate names this host"
-            )
+            remedy = "check the files in [kafka.tls], and that the broker's certificate names this host"
         else:
             remedy = "check kafka.bootstrap_servers, and whether that port needs [kafka.tls] or [kafka.sasl]"
         cause = " ".join(cause.split())
-        return BrokerError(
-            f"cannot connect to Kafka at {self.settings.bootstrap_servers} ({cause}): {remedy}"
-        )
+        return BrokerError(f"cannot connect to Kafka at {self.settings.bootstrap_servers} ({cause}): {remedy}")
 
 
 def within(seconds: float, call: Callable[[], object]) -> None:

@@ -11,16 +11,17 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
-from stream_nb.errors import (
-    BrokerError,
-    BrokerRefusal,
-    InvalidSetting,
-    OffsetOutOfRange,
-    RecordTooLarge,
-    StreamNBError,
-)
+from stream_nb.errors import BrokerError, BrokerRefusal, InvalidSetting, OffsetOutOfRange, RecordTooLarge, StreamNBError
 from stream_nb.transport import base
 from stream_nb.transport.base import Messages, Offsets, Partition, Records, Topic
+
+
+def _headers(message: Any) -> Any:
+    try:
+        return message.headers()
+    except (SystemError, UnicodeError):  # A name is not UTF-8, which the broker does not check.
+        return None
+
 
 _GETTERS: dict[str, Callable[[Any], Any]] = {
     "topic": Message.topic,
@@ -29,7 +30,7 @@ _GETTERS: dict[str, Callable[[Any], Any]] = {
     "timestamp": lambda message: message.timestamp()[1],
     "key": Message.key,
     "value": Message.value,
-    "headers": Message.headers,
+    "headers": _headers,
 }
 _FAILURES: dict[str, type[StreamNBError]] = {
     "MSG_SIZE_TOO_LARGE": RecordTooLarge,
@@ -71,9 +72,7 @@ def _known(results: Any) -> Offsets:
     for result in results:
         if result.error:
             raise _failure(result.error)
-    return {
-        (result.topic, result.partition): result.offset for result in results if result.offset >= 0
-    }
+    return {(result.topic, result.partition): result.offset for result in results if result.offset >= 0}
 
 
 class _Consumer(base.Consumer):
@@ -105,12 +104,8 @@ class _Consumer(base.Consumer):
         with _translated():
             first = self._consumer.poll(timeout)
             self._rebalances.clear()
-            messages = (
-                [] if first is None else [first, *self._consumer.consume(base.MAX_POLL_RECORDS, 0)]
-            )
-        if self._rebalances == [
-            "revoked"
-        ]:  # Their next owner reads them from the committed offset.
+            messages = [] if first is None else [first, *self._consumer.consume(base.MAX_POLL_RECORDS, 0)]
+        if self._rebalances == ["revoked"]:  # Their next owner reads them from the committed offset.
             messages = []
         elif self._rebalances:
             raise BrokerError("the group rebalanced in the middle of a batch")
@@ -177,8 +172,11 @@ class _Producer(base.Producer):
                 any(map(produce, repeat(topic), *columns))
 
     def flush(self) -> None:
+        # In steps, since a failed transaction leaves its other records waiting until they time out.
+        deadline = time.monotonic() + 4 * self._timeout
         with _translated():
-            left = self._producer.flush(4 * self._timeout)
+            while (left := self._producer.flush(0.2)) and not self._failures and time.monotonic() < deadline:
+                pass
         if self._failures:
             raise _failure(self._failures[0])
         if left:
@@ -219,16 +217,11 @@ class _Cluster(base.Cluster):
     def describe(self, topics: Iterable[str]) -> dict[str, Topic]:
         found = {}
         with _translated():
-            futures = self._admin.describe_topics(
-                TopicCollection(list(topics)), request_timeout=self._timeout
-            )
+            futures = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
             for name, future in futures.items():
                 if not _failed_with(future, KafkaError.UNKNOWN_TOPIC_OR_PART):
                     topic = future.result()
-                    halves = (
-                        topic.topic_id.get_most_significant_bits(),
-                        topic.topic_id.get_least_significant_bits(),
-                    )
+                    halves = (topic.topic_id.get_most_significant_bits(), topic.topic_id.get_least_significant_bits())
                     known = "".join(f"{half % 2**64:016x}" for half in halves)
                     found[name] = Topic(len(topic.partitions), known if any(halves) else None)
         self._admin.poll(0)  # Queued log lines would otherwise pile up.
@@ -237,9 +230,7 @@ class _Cluster(base.Cluster):
     def configuration(self, topic: str) -> dict[str, str]:
         with _translated():
             resource = ConfigResource(ResourceType.TOPIC, topic)
-            (future,) = self._admin.describe_configs(
-                [resource], request_timeout=self._timeout
-            ).values()
+            (future,) = self._admin.describe_configs([resource], request_timeout=self._timeout).values()
             if _failed_with(future, KafkaError.TOPIC_AUTHORIZATION_FAILED):
                 return {}
             return {name: entry.value for name, entry in future.result().items()}
@@ -279,10 +270,7 @@ class ConfluentClient(base.Client):
             "logger": logging.getLogger("kafka"),
         }
         if tls:
-            config |= {
-                "ssl.ca.location": tls.ca_file or "probe",
-                "ssl.certificate.location": tls.cert_file,
-            }
+            config |= {"ssl.ca.location": tls.ca_file or "probe", "ssl.certificate.location": tls.cert_file}
             config |= {"ssl.key.location": tls.key_file, "ssl.key.password": tls.key_password}
         if sasl:
             config |= {"sasl.mechanism": sasl.mechanism, "sasl.username": sasl.username}
@@ -291,9 +279,7 @@ class ConfluentClient(base.Client):
         try:
             return kind({key: value for key, value in config.items() if value is not None})
         except KafkaException as exception:
-            raise InvalidSetting(
-                f"confluent-kafka refuses the [kafka] settings: {exception.args[0].str()}"
-            ) from None
+            raise InvalidSetting(f"confluent-kafka refuses the [kafka] settings: {exception.args[0].str()}") from None
 
     def cluster(self) -> base.Cluster:
         causes: list[Any] = []
@@ -310,9 +296,7 @@ class ConfluentClient(base.Client):
             raise self.unreachable(causes[0] if causes else exception.args[0].str()) from None
         return _Cluster(admin, self.settings.timeout_seconds)
 
-    def consumer(
-        self, group: str | None = None, *, member: bool = False, uncommitted: bool = False
-    ) -> base.Consumer:
+    def consumer(self, group: str | None = None, *, member: bool = False, uncommitted: bool = False) -> base.Consumer:
         defaults = {
             "auto.offset.reset": "earliest",
             "fetch.wait.max.ms": base.FETCH_WAIT_MS,
@@ -329,13 +313,9 @@ class ConfluentClient(base.Client):
             "enable.auto.commit": False,
             "isolation.level": "read_uncommitted" if uncommitted else "read_committed",
         } | ({} if member else {"auto.offset.reset": "error"})
-        return _Consumer(
-            self._make(confluent_kafka.Consumer, defaults, fixed), self.settings.timeout_seconds
-        )
+        return _Consumer(self._make(confluent_kafka.Consumer, defaults, fixed), self.settings.timeout_seconds)
 
-    def producer(
-        self, transactional_id: str | None = None, batch_bytes: int = 2**19
-    ) -> base.Producer:
+    def producer(self, transactional_id: str | None = None, batch_bytes: int = 2**19) -> base.Producer:
         defaults = {
             "partitioner": "murmur2_random",
             "linger.ms": 1,
@@ -345,19 +325,12 @@ class ConfluentClient(base.Client):
             "batch.size": batch_bytes,
             "message.max.bytes": base.MAX_RECORD_BYTES,
             "queue.buffering.max.messages": 0,
-            "message.timeout.ms": min(
-                int(3000 * self.settings.timeout_seconds), base.TRANSACTION_TIMEOUT_MS
-            ),
+            "message.timeout.ms": min(int(3000 * self.settings.timeout_seconds), base.TRANSACTION_TIMEOUT_MS),
             "transaction.timeout.ms": base.TRANSACTION_TIMEOUT_MS,
         }
-        fixed = {
-            "transactional.id": transactional_id,
-            "enable.idempotence": True,
-            "delivery.report.only.error": True,
-        }
+        fixed = {"transactional.id": transactional_id, "enable.idempotence": True, "delivery.report.only.error": True}
         producer = _Producer(
-            lambda **more: self._make(confluent_kafka.Producer, defaults, fixed | more),
-            self.settings.timeout_seconds,
+            lambda **more: self._make(confluent_kafka.Producer, defaults, fixed | more), self.settings.timeout_seconds
         )
         if transactional_id:
             producer.start_transactions()

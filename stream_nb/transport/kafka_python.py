@@ -15,13 +15,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.consumer.subscription_state import AsyncConsumerRebalanceListener
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
-from stream_nb.errors import (
-    BrokerError,
-    BrokerRefusal,
-    InvalidSetting,
-    OffsetOutOfRange,
-    RecordTooLarge,
-)
+from stream_nb.errors import BrokerError, BrokerRefusal, InvalidSetting, OffsetOutOfRange, RecordTooLarge
 from stream_nb.transport import base
 from stream_nb.transport.base import Messages, Offsets, Partition, Records, Topic
 from stream_nb.transport.partitioning import partitions_for
@@ -125,6 +119,12 @@ class _Consumer(base.Consumer):
             try:
                 polled = self._poll(timeout)
             except errors.KafkaError as error:
+                if "UnicodeDecodeError" in str(error):  # It cannot even step over such a record.
+                    where = ", ".join(f"{topic}/{p}:{at}" for (topic, p), at in self.positions().items())
+                    raise BrokerRefusal(
+                        f"kafka-python cannot read a header name that is not UTF-8, at or just after one of {where}: "
+                        'set kafka.client = "confluent"'
+                    ) from None
                 if not isinstance(error.__cause__, _EndPoll):
                     raise
                 polled = {}
@@ -163,19 +163,13 @@ class _Consumer(base.Consumer):
 
     def positions(self) -> Offsets:
         with _translated():
-            found = {
-                p: self._consumer.position(p, timeout_ms=0) for p in self._consumer.assignment()
-            }
+            found = {p: self._consumer.position(p, timeout_ms=0) for p in self._consumer.assignment()}
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def committed(self, partitions: Sequence[Partition]) -> Offsets:
         with _translated():
-            found = [
-                self._consumer.committed(p, timeout_ms=self._timeout_ms) for p in _named(partitions)
-            ]
-        return {
-            p: offset for p, offset in zip(partitions, found, strict=True) if offset is not None
-        }
+            found = [self._consumer.committed(p, timeout_ms=self._timeout_ms) for p in _named(partitions)]
+        return {p: offset for p, offset in zip(partitions, found, strict=True) if offset is not None}
 
     def commit(self, offsets: Offsets) -> None:
         with _translated():
@@ -225,18 +219,11 @@ class _Producer(base.Producer):
 
     def send(self, messages: Messages) -> None:
         headers: Iterable[Any] = repeat(None)
-        if (
-            messages.headers
-        ):  # kafka-python cannot write a null header value, though Kafka allows one.
-            headers = (
-                row and [(name, value or b"") for name, value in row] for row in messages.headers
-            )
+        if messages.headers:  # kafka-python cannot write a null header value, though Kafka allows one.
+            headers = (row and [(name, value or b"") for name, value in row] for row in messages.headers)
         values = messages.values
         if None in values:  # Nor a record with neither key nor value.
-            values = [
-                b"" if value is key is None else value
-                for key, value in zip(messages.keys, values, strict=True)
-            ]
+            values = [b"" if value is key is None else value for key, value in zip(messages.keys, values, strict=True)]
         with _translated():
             # The client's own partitioner hashes in pure Python, a key at a time.
             count = len(self._producer.partitions_for(messages.topic))
@@ -287,9 +274,7 @@ class _Cluster(base.Cluster):
                 error = errors.for_code(topic["error_code"])
                 if error is errors.NoError:
                     known = topic.get("topic_id") and uuid.UUID(str(topic["topic_id"]))
-                    found[topic["name"]] = Topic(
-                        len(topic["partitions"]), known.hex if known and known.int else None
-                    )
+                    found[topic["name"]] = Topic(len(topic["partitions"]), known.hex if known and known.int else None)
                 elif error is not errors.UnknownTopicOrPartitionError:
                     raise error(topic["name"])
         return found
@@ -301,11 +286,7 @@ class _Cluster(base.Cluster):
         return {name: entry["value"] for name, entry in described["topic"][topic].items()}
 
     def create(self, topic: str, partitions: int, configuration: Mapping[str, str]) -> None:
-        wanted = {
-            "num_partitions": partitions,
-            "replication_factor": -1,
-            "configs": dict(configuration),
-        }
+        wanted = {"num_partitions": partitions, "replication_factor": -1, "configs": dict(configuration)}
         with _translated():
             with contextlib.suppress(errors.TopicAlreadyExistsError):
                 self._admin.create_topics({topic: wanted})
@@ -327,10 +308,7 @@ class _Causes(logging.Handler):
         self.seen += [str(arg) for arg in record.args or () if isinstance(arg, Exception)]
 
     def clearest(self) -> str:
-        return max(
-            reversed(self.seen),
-            key=lambda cause: ("Sasl" in cause or "SSL" in cause, "Timeout" not in cause),
-        )
+        return max(reversed(self.seen), key=lambda cause: ("Sasl" in cause or "SSL" in cause, "Timeout" not in cause))
 
 
 class KafkaPythonClient(base.Client):
@@ -366,9 +344,7 @@ class KafkaPythonClient(base.Client):
             config["api_version"] = tuple(config["api_version"])  # type: ignore[arg-type]
         try:
             with _translated():
-                return kind(
-                    **{key: value for key, value in config.items() if key in kind.DEFAULT_CONFIG}
-                )
+                return kind(**{key: value for key, value in config.items() if key in kind.DEFAULT_CONFIG})
         except (TypeError, ValueError) as error:
             raise InvalidSetting(f"kafka-python refuses kafka.options: {error}") from None
 
@@ -383,9 +359,7 @@ class KafkaPythonClient(base.Client):
         finally:
             logger.removeHandler(causes)
 
-    def consumer(
-        self, group: str | None = None, *, member: bool = False, uncommitted: bool = False
-    ) -> base.Consumer:
+    def consumer(self, group: str | None = None, *, member: bool = False, uncommitted: bool = False) -> base.Consumer:
         defaults = {
             "auto_offset_reset": "earliest",
             "fetch_max_wait_ms": base.FETCH_WAIT_MS,
@@ -408,9 +382,7 @@ class KafkaPythonClient(base.Client):
         )
         return _Consumer(consumer, self.settings.timeout_seconds)
 
-    def producer(
-        self, transactional_id: str | None = None, batch_bytes: int = 2**19
-    ) -> base.Producer:
+    def producer(self, transactional_id: str | None = None, batch_bytes: int = 2**19) -> base.Producer:
         defaults = {
             "batch_size": batch_bytes,
             "max_request_size": base.MAX_RECORD_BYTES,
@@ -418,12 +390,7 @@ class KafkaPythonClient(base.Client):
             "delivery_timeout_ms": 3 * self._timeout_ms,
             "transaction_timeout_ms": base.TRANSACTION_TIMEOUT_MS,
         }
-        made = self._make(
-            kafka.KafkaProducer,
-            defaults,
-            transactional_id=transactional_id,
-            enable_idempotence=True,
-        )
+        made = self._make(kafka.KafkaProducer, defaults, transactional_id=transactional_id, enable_idempotence=True)
         with contextlib.ExitStack() as on_failure, _translated():
             producer = on_failure.enter_context(_Producer(made, self.settings.timeout_seconds))
             if transactional_id:

@@ -48,22 +48,14 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         servers = self.bootstrap_servers.replace(" ", "").split(",")
-        listed = all(
-            re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?", server)
-            for server in servers
-        )
+        listed = all(re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?", server) for server in servers)
         # The value is not quoted: someone may have put a password in it.
         require(listed, "bootstrap_servers", "host:port, with commas between several", "...")
         require(self.group, "group", "a name", self.group)
         if self.instance_id is not None:
             named = re.fullmatch(r"[A-Za-z0-9._-]{1,200}", self.instance_id)
             require(named, "instance_id", "letters, digits, '.', '_' and '-'", self.instance_id)
-        require(
-            1 <= self.timeout_seconds <= 120,
-            "timeout_seconds",
-            "from 1 to 120",
-            self.timeout_seconds,
-        )
+        require(1 <= self.timeout_seconds <= 120, "timeout_seconds", "from 1 to 120", self.timeout_seconds)
 
     @property
     def security_protocol(self) -> str:

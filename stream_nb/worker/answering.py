@@ -34,9 +34,7 @@ class Answering(Relay):
     def __init__(self, shared: Shared, model: Model) -> None:
         settings, kafka = shared.settings, shared.settings.kafka
         transactional = kafka.delivery == "exactly-once"
-        super().__init__(
-            "answering", shared, kafka.group, [settings.topics.queries], transactional=transactional
-        )
+        super().__init__("answering", shared, kafka.group, [settings.topics.queries], transactional=transactional)
         self._model, self._serving, self._topics = model, settings.serving, settings.topics
         self._codec = Codec(settings.serving.events.format, settings.model.limits)
         self._parser = Parser(model, settings.serving.events, labelled=False)
@@ -51,9 +49,7 @@ class Answering(Relay):
         for part in records.slices(_SLICE):
             batches += self._answer(part)
         self.shared.metrics.answering_seconds.observe(time.monotonic() - began)
-        self.shared.metrics.query_age_seconds.observe(
-            max(0, time.time() - records.first("timestamp") / 1000)
-        )
+        self.shared.metrics.query_age_seconds.observe(max(0, time.time() - records.first("timestamp") / 1000))
         return batches
 
     def _answer(self, records: Records) -> list[Messages]:
@@ -69,22 +65,15 @@ class Answering(Relay):
         published = np.ones(len(values), np.bool_)
         oversized = self._oversized(messages)
         published[oversized] = False
-        fault = InvalidEvent(
-            "with the query's key and headers, its prediction is too large for Kafka", "too_large"
-        )
+        fault = InvalidEvent("with the query's key and headers, its prediction is too large for Kafka", "too_large")
         faults = parsed.faults + [(parsed.rows[row], fault) for row in oversized]
-        for reason, count in zip(
-            REASONS, np.bincount(answers.reasons[published]).tolist(), strict=False
-        ):
+        for reason, count in zip(REASONS, np.bincount(answers.reasons[published]).tolist(), strict=False):
             if count:
                 self.shared.metrics.predictions[reason].inc(count)
         aside = published & (answers.reasons > 0) & bool(self._topics.reviews)
         batches = [
             messages.take(topic, np.flatnonzero(rows))
-            for topic, rows in (
-                (self._topics.predictions, published & ~aside),
-                (self._topics.reviews, aside),
-            )
+            for topic, rows in ((self._topics.predictions, published & ~aside), (self._topics.reviews, aside))
             if topic and rows.any()
         ]
         return batches + dead_letters_for(self, records, faults)

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -16,8 +15,9 @@ from stream_nb.model.model import Model
 from stream_nb.snapshots.location import Location
 from stream_nb.snapshots.storage import local_path
 from stream_nb.transport import client_for
-from stream_nb.transport.base import Cluster, Records, Topic
+from stream_nb.transport.base import Cluster, Topic
 from stream_nb.worker.feedback.reading import feedback_faults
+from stream_nb.worker.peeking import peek
 from stream_nb.worker.resuming import Start, bounds_of, open_start, require_uncompacted
 from stream_nb.worker.settings import WorkerSettings
 from stream_nb.worker.topics import require_worker_topics
@@ -45,11 +45,7 @@ class Checkup:
             return
         with cluster:
             who = f" as {kafka.sasl.username}" if kafka.sasl else ""
-            yield Finding(
-                "ok",
-                "broker",
-                f"connected to {kafka.bootstrap_servers} over {kafka.security_protocol}{who}",
-            )
+            yield Finding("ok", "broker", f"connected to {kafka.bootstrap_servers} over {kafka.security_protocol}{who}")
             yield from _guarded("topics", lambda: self._check_topics(cluster))
             if topics.labels in self._topics:
                 yield from _guarded("group", self._check_group)
@@ -61,12 +57,8 @@ class Checkup:
 
     def _check_topics(self, cluster: Cluster) -> Iterator[tuple[str, str]]:
         self._topics = cluster.describe(self._settings.topics.names())
-        require_worker_topics(cluster, self._settings)
-        yield (
-            "ok",
-            "partitions: "
-            + ", ".join(f"{name} {topic.partitions}" for name, topic in self._topics.items()),
-        )
+        require_worker_topics(self._client, cluster, self._settings)
+        yield ("ok", "partitions: " + ", ".join(f"{name} {topic.partitions}" for name, topic in self._topics.items()))
 
     def _check_group(self) -> Iterator[tuple[str, str]]:
         group = self._settings.kafka.group
@@ -77,37 +69,25 @@ class Checkup:
     def _check_retention(self, cluster: Cluster) -> Iterator[tuple[str, str]]:
         name = self._settings.topics.labels
         require_uncompacted(cluster, name)
-        bounds, configuration = (
-            bounds_of(self._client, name, self._topics[name]),
-            cluster.configuration(name),
-        )
+        bounds = bounds_of(self._client, name, self._topics[name])
+        configuration = cluster.configuration(name)
         held = sum(bounds.end.values()) - sum(bounds.first.values())
         reach = f"{name} is empty"
-        if oldest := [
-            r.first("timestamp")
-            for r in self._read(
-                name, bounds.first, {p: min(f + 1, bounds.end[p]) for p, f in bounds.first.items()}
-            )
-        ]:
+        firsts = peek(self._client, name, self._topics[name], 1, newest=False)
+        if oldest := [records.first("timestamp") for records in firsts]:
             since = datetime.datetime.fromtimestamp(max(0, min(*oldest, 4e12)) / 1000, datetime.UTC)
             reach = f"a replay reaches back to {since:%Y-%m-%d %H:%M} UTC, over {held:,} offsets"
         if lost := sum(bounds.first.values()):
             reach += f"; {lost:,} earlier ones have left"
-        milliseconds, size = (
-            int(configuration.get(f"retention.{key}") or -1) for key in ("ms", "bytes")
-        )
-        bounds_set = [f"{milliseconds / 86_400_000:.3g} days"] * (milliseconds >= 0) + [
-            f"{size:,} bytes a partition"
-        ] * (size >= 0)
+        milliseconds, size = (int(configuration.get(f"retention.{key}") or -1) for key in ("ms", "bytes"))
+        kept_for = [f"{milliseconds / 86_400_000:.3g} days"] if milliseconds >= 0 else []
+        kept_for += [f"{size:,} bytes a partition"] if size >= 0 else []
         if not configuration:
+            yield ("warn", f"{reach}. Its settings cannot be read: make sure that it is not compacted")
+        elif kept_for:
             yield (
                 "warn",
-                f"{reach}. Its settings cannot be read: make sure that it is not compacted",
-            )
-        elif bounds_set:
-            yield (
-                "warn",
-                f"{reach}. Labels leave after {' or '.join(bounds_set)}: to retrain on all, set retention to -1",
+                f"{reach}. Labels leave after {' or '.join(kept_for)}: to retrain on all, set retention to -1",
             )
         else:
             yield "ok", f"{reach}. Labels are kept for ever"
@@ -115,54 +95,28 @@ class Checkup:
     def _check_snapshots(self) -> Iterator[tuple[str, str]]:
         settings = self._settings
         location = Location(settings.snapshots.location, settings.snapshots.options)
-        model = open_start(
-            settings, self._client, location, self._topics[settings.topics.labels], self._start
-        ).model
+        model = open_start(settings, self._client, location, self._topics[settings.topics.labels], self._start).model
         check_review(model, settings.serving.review)
-        yield (
-            "ok",
-            f"a worker would start with {model.labels_learned:,} labels, and save to {location.name}",
-        )
+        yield ("ok", f"a worker would start with {model.labels_learned:,} labels, and save to {location.name}")
         if folder := local_path(settings.snapshots.location):
-            nearest = next(
-                path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
-            )
+            nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
             if not os.access(nearest, os.W_OK | os.X_OK):
-                yield (
-                    "fail",
-                    f"{nearest} is not writable: change snapshots.location, or its permissions",
-                )
+                yield ("fail", f"{nearest} is not writable: change snapshots.location, or its permissions")
 
     def _check_events(self, role: str) -> Iterator[tuple[str, str]]:
         settings = self._settings
-        name, codec = (
-            getattr(settings.topics, role),
-            Codec(settings.serving.events.format, settings.model.limits),
-        )
-        bounds, each = (
-            bounds_of(self._client, name, self._topics[name]),
-            2 + _SAMPLE // self._topics[name].partitions,
-        )
-        starts = {
-            partition: max(first, bounds.end[partition] - each)
-            for partition, first in bounds.first.items()
-        }
-        events = codec.decode_all(
-            [
-                value
-                for records in self._read(name, starts, bounds.end)
-                for value in records["value"]
-            ]
-        )
+        name = getattr(settings.topics, role)
+        codec = Codec(settings.serving.events.format, settings.model.limits)
+        topic = self._topics[name]
+        recent = peek(self._client, name, topic, 2 + _SAMPLE // topic.partitions, newest=True)
+        events = codec.decode_all([value for records in recent for value in records["value"]])
         if not events:
             yield "ok", f"{name} has no recent events to try"
             return
         if role == "feedback":
             faults = [fault for _, fault in feedback_faults(events, settings)]
         else:
-            parsed = Parser(
-                Model(settings.model), settings.serving.events, labelled=role == "labels"
-            ).parse(events)
+            parsed = Parser(Model(settings.model), settings.serving.events, labelled=role == "labels").parse(events)
             faults = [fault for _, fault in parsed.faults]
             for path in field_paths(settings.model) if parsed.events else ():
                 if all(value is None for value in values_at(parsed.events, path)):
@@ -177,30 +131,6 @@ class Checkup:
             "fail" if 2 * len(faults) >= len(events) else "warn",
             f"{message}: fix the producer, or the config's paths and format",
         )
-
-    def _read(self, name: str, starts: dict[int, int], ends: dict[int, int]) -> Iterator[Records]:
-        """At least the records in these ranges, as far as they come within the timeout."""
-        unread = {
-            (name, partition): start
-            for partition, start in starts.items()
-            if start < ends[partition]
-        }
-        deadline = time.monotonic() + self._settings.kafka.timeout_seconds
-        with self._client.consumer() as consumer:
-            consumer.assign(unread)
-            while unread and time.monotonic() < deadline:
-                records = consumer.poll(0.1)
-                for _, partition in unread:
-                    if rows := [
-                        row for row, other in enumerate(records["partition"]) if other == partition
-                    ]:
-                        yield records.take(rows)
-                positions = consumer.positions()
-                unread = {
-                    key: start
-                    for key, start in unread.items()
-                    if positions.get(key, start) < ends[key[1]]
-                }
 
 
 def _guarded(subject: str, check: Callable[[], Iterator[tuple[str, str]]]) -> Iterator[Finding]:

@@ -45,9 +45,7 @@ def dead_letters(stage: Stage, refused: Sequence[tuple[Original, InvalidEvent]])
     if not refused:
         return []
     examples = {(original.topic, fault.reason): original for original, fault in reversed(refused)}
-    for (topic, reason), count in Counter(
-        (original.topic, fault.reason) for original, fault in refused
-    ).items():
+    for (topic, reason), count in Counter((original.topic, fault.reason) for original, fault in refused).items():
         stage.shared.metrics.dead_letters.labels(topic, reason).inc(count)
         first = examples[topic, reason]
         log.warning(
@@ -63,9 +61,7 @@ def dead_letters(stage: Stage, refused: Sequence[tuple[Original, InvalidEvent]])
     return [Messages(stage.shared.settings.topics.dead_letters, keys, values, headers)]
 
 
-def _letter(
-    original: Original, fault: InvalidEvent, limit: int
-) -> tuple[bytes | None, bytes | None, Headers]:
+def _letter(original: Original, fault: InvalidEvent, limit: int) -> tuple[bytes | None, bytes | None, Headers]:
     facts = {
         "topic": original.topic,
         "partition": original.partition,
@@ -73,9 +69,7 @@ def _letter(
         "reason": fault.reason,
         "error": str(fault)[:300],
     }
-    ours: Headers = [
-        (_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()
-    ]
+    ours: Headers = [(_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()]
     theirs = [header for header in original.headers or () if not header[0].startswith(_PREFIX)]
     key, value = original.key, original.value
     if record_size(key, value, theirs + ours) <= limit:

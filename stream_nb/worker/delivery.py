@@ -29,11 +29,7 @@ class AtLeastOnce:
             self._records += len(messages.values)
             self._bytes += messages.size
         self._pending |= offsets
-        if (
-            time.monotonic() >= self._due
-            or self._records > _MOST_RECORDS
-            or self._bytes > _MOST_BYTES
-        ):
+        if time.monotonic() >= self._due or self._records > _MOST_RECORDS or self._bytes > _MOST_BYTES:
             self.settle()
 
     def settle(self) -> None:

@@ -15,9 +15,7 @@ from stream_nb.worker.settings import Http
 Probe = Callable[[], str | None]
 
 
-def serve(
-    settings: Http, registry: CollectorRegistry, probes: dict[str, Probe]
-) -> ThreadingHTTPServer:
+def serve(settings: Http, registry: CollectorRegistry, probes: dict[str, Probe]) -> ThreadingHTTPServer:
     """Listen, and answer from a thread until the process ends."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -51,8 +49,6 @@ def serve(
     try:
         server = Server(settings.address, Handler)
     except OSError as error:
-        raise InvalidSetting(
-            f"cannot listen on {settings.listen} ({error.strerror}): change http.listen"
-        ) from None
+        raise InvalidSetting(f"cannot listen on {settings.listen} ({error.strerror}): change http.listen") from None
     threading.Thread(target=server.serve_forever, args=(5,), name="http", daemon=True).start()
     return server

@@ -24,9 +24,7 @@ class LabelReader:
 
     @property
     def offsets(self) -> Offsets:
-        return {
-            (self.coverage.topic, p): offset for p, offset in self.coverage.next_offsets.items()
-        }
+        return {(self.coverage.topic, p): offset for p, offset in self.coverage.next_offsets.items()}
 
     def parse(self, records: Records) -> Parsed:
         return self._parser.parse(self._codec.decode_all(records["value"]))

@@ -28,9 +28,7 @@ _PACE_SECONDS = 0.02
 
 
 class Learning(Stage):
-    def __init__(
-        self, shared: Shared, snapshot: Snapshot, location: Location, ends: Offsets
-    ) -> None:
+    def __init__(self, shared: Shared, snapshot: Snapshot, location: Location, ends: Offsets) -> None:
         super().__init__("learning", shared)
         self._reader, self._location, self._ends = LabelReader(snapshot), location, ends
         self._model, self.coverage = self._reader.model, self._reader.coverage
@@ -53,10 +51,7 @@ class Learning(Stage):
         with self.shared.client.consumer() as consumer, self.producer() as producer:
             consumer.assign(self._reader.offsets)
             try:
-                while (
-                    self.running()
-                    and self.shared.topics[self.coverage.topic].partitions == partitions
-                ):
+                while self.running() and self.shared.topics[self.coverage.topic].partitions == partitions:
                     self._chores()
                     self._turn(consumer, producer)
             except OffsetOutOfRange as error:
@@ -66,9 +61,7 @@ class Learning(Stage):
             except LimitReached as full:
                 self._paused = True
                 self.shared.metrics.learning_paused.set(1)
-                log.error(
-                    "learning is paused: %s. Answers go on. Change that setting and restart", full
-                )
+                log.error("learning is paused: %s. Answers go on. Change that setting and restart", full)
 
     def _wait_paused(self) -> None:
         self._publish()
@@ -134,9 +127,7 @@ class Learning(Stage):
     def _go_live(self) -> None:
         self._refit()
         self._settle()
-        log.info(
-            "caught up with %s: %d labels learned", self.coverage.topic, self._model.labels_learned
-        )
+        log.info("caught up with %s: %d labels learned", self.coverage.topic, self._model.labels_learned)
         self.shared.caught_up.set()
         self._quality = LiveQuality(self.shared.metrics)
 
@@ -149,9 +140,7 @@ class Learning(Stage):
                 with self.shared.model_lock:
                     self._model.adopt(calibrator)
         self._last_fit = time.monotonic()
-        self._rested_at = self._last_fit + min(
-            _REST_FACTOR * (self._last_fit - began), _LONGEST_REST_SECONDS
-        )
+        self._rested_at = self._last_fit + min(_REST_FACTOR * (self._last_fit - began), _LONGEST_REST_SECONDS)
         self._publish()
 
     def save(self) -> None:
@@ -167,11 +156,7 @@ class Learning(Stage):
                 with metrics.snapshot_failures.count_exceptions(), metrics.snapshot_seconds.time():
                     self._location.save(encode(self._reader.snapshot), self.coverage.next_offsets)
                 self._saved = self._reader.offsets
-                log.info(
-                    "saved a snapshot of %d labels in %s",
-                    self._model.labels_learned,
-                    self._location.name,
-                )
+                log.info("saved a snapshot of %d labels in %s", self._model.labels_learned, self._location.name)
             metrics.snapshot_is_current()
             self._last_save = time.monotonic()
 
@@ -180,7 +165,6 @@ class Learning(Stage):
         self.shared.metrics.describe_model(self._model)
         if (unanswered := len(self._model.unanswered_classes())) > self._unanswered:
             log.error(
-                "%d learned class(es) have no share in model.priors, so are never answered: see `inspect`",
-                unanswered,
+                "%d learned class(es) have no share in model.priors, so are never answered: see `inspect`", unanswered
             )
             self._unanswered = unanswered

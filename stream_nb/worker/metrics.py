@@ -28,49 +28,32 @@ class Metrics:
             return Gauge(name, meaning, labels, namespace="stream_nb", registry=registry)
 
         def histogram(name: str, meaning: str) -> Histogram:
-            return Histogram(
-                name, meaning, namespace="stream_nb", registry=registry, buckets=_SECONDS
-            )
+            return Histogram(name, meaning, namespace="stream_nb", registry=registry, buckets=_SECONDS)
 
         self.labels = counter("labels", "Labelled events learned or retracted by this process.")
         decisions = counter("predictions", "Queries answered.", "decision", "reason")
         self.predictions = {
-            reason: decisions.labels("review" if reason else "accept", reason or "none")
-            for reason in REASONS
+            reason: decisions.labels("review" if reason else "accept", reason or "none") for reason in REASONS
         }
         self.dead_letters = counter("dead_letters", "Records refused.", "topic", "reason")
         self.feedback = counter("feedback", "Feedback joined to a query.", "outcome")
-        self.broker_errors = counter(
-            "broker_errors", "Failures after which a stage reconnected.", "stage"
-        )
+        self.broker_errors = counter("broker_errors", "Failures after which a stage reconnected.", "stage")
         self.snapshot_failures = counter("snapshot_failures", "Snapshots that could not be saved.")
         self.drift_alerts = counter("drift_alerts", "Rises in the error rate on new labels.")
-        self.answering_seconds = histogram(
-            "answering_seconds", "Time to answer a batch of queries."
-        )
-        self.query_age_seconds = histogram(
-            "query_age_seconds", "Age of a batch's first query when answered."
-        )
+        self.answering_seconds = histogram("answering_seconds", "Time to answer a batch of queries.")
+        self.query_age_seconds = histogram("query_age_seconds", "Age of a batch's first query when answered.")
         self.snapshot_seconds = histogram("snapshot_seconds", "Time to save a snapshot.")
-        self.lag = gauge(
-            "lag_records",
-            "Records not yet read, in the partitions that this replica holds.",
-            "topic",
-        )
+        self.lag = gauge("lag_records", "Records not yet read, in the partitions that this replica holds.", "topic")
         self.ready = gauge("ready", "1 once the replica has caught up with the labels.")
         self.broker_up = gauge("broker_up", "1 if the broker answered when last asked.")
         self.learning_paused = gauge("learning_paused", "1 if a limit has stopped learning.")
         self._learned = gauge("labels_learned", "Labels in the model, net of retractions.")
         self._classes = gauge("classes", "Classes in the model.")
         self._calibrated = gauge("calibrated", "1 if probabilities are calibrated.")
-        self._vocabulary = gauge(
-            "vocabulary", "N-grams, features, categories or grid cells held.", "field"
-        )
+        self._vocabulary = gauge("vocabulary", "N-grams, features, categories or grid cells held.", "field")
 
         self._current_at = time.monotonic()
-        age = gauge(
-            "snapshot_age_seconds", "Time since the newest snapshot last held all that was learned."
-        )
+        age = gauge("snapshot_age_seconds", "Time since the newest snapshot last held all that was learned.")
         age.set_function(lambda: time.monotonic() - self._current_at)
         self._live = [
             gauge(f"live_{name}", "Over recent labels, each scored before it was learned.")

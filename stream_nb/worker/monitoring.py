@@ -49,9 +49,5 @@ class Monitoring(Stage):
             # Two stages may read one topic. The slower one is its lag.
             lags |= {topic: max(lag, lags.get(topic, 0)) for topic, lag in behind.items()}
         topics = self.shared.settings.topics
-        for topic in [
-            topics.labels,
-            topics.queries,
-            *([topics.feedback, topics.by_id] if topics.feedback else []),
-        ]:
+        for topic in [topics.labels, topics.queries, *([topics.feedback, topics.by_id] if topics.feedback else [])]:
             self.shared.metrics.lag.labels(topic).set(lags.get(topic, 0))

@@ -69,8 +69,4 @@ class LiveQuality:
         self._metrics.describe_quality(self._recent)
         for before, after in self._alarm.observe((1 - scored.correct).tolist()):
             self._metrics.drift_alerts.inc()
-            log.warning(
-                "drift: the error rate on new labels rose from %.1f%% to %.1f%%",
-                100 * before,
-                100 * after,
-            )
+            log.warning("drift: the error rate on new labels rose from %.1f%% to %.1f%%", 100 * before, 100 * after)

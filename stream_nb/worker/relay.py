@@ -22,9 +22,7 @@ class Relay(Stage):
     # A turn takes at least this long, so that under load records gather into batches.
     pace = 0.0
 
-    def __init__(
-        self, name: str, shared: Shared, group: str, topics: Sequence[str], *, transactional: bool
-    ) -> None:
+    def __init__(self, name: str, shared: Shared, group: str, topics: Sequence[str], *, transactional: bool) -> None:
         super().__init__(name, shared)
         self.group, self.inputs = group, topics
         replica = shared.settings.kafka.instance_id or uuid.uuid4().hex
@@ -58,9 +56,7 @@ class Relay(Stage):
         only_topic = self.inputs[0] if len(self.inputs) == 1 else None
         busy_until = chores_due = 0.0
         while self.running():
-            records = consumer.poll(
-                _BUSY_POLL_SECONDS if self.last_beat < busy_until else IDLE_POLL_SECONDS
-            )
+            records = consumer.poll(_BUSY_POLL_SECONDS if self.last_beat < busy_until else IDLE_POLL_SECONDS)
             polled = time.monotonic()
             offsets = records.next_offsets(only_topic)
             delivery.deliver(self.transform(records) if records else [], offsets)

@@ -47,9 +47,7 @@ def require_uncompacted(cluster: Cluster, name: str) -> None:
         )
 
 
-def resume(
-    settings: WorkerSettings, client: Client, location: Location, topic: Topic, start: Start
-) -> Snapshot:
+def resume(settings: WorkerSettings, client: Client, location: Location, topic: Topic, start: Start) -> Snapshot:
     """The starting point is saved before any label is read, so that every replica shares it."""
     while True:
         begun = location.has_begun()
@@ -60,18 +58,12 @@ def resume(
             return snapshot
 
 
-def open_start(
-    settings: WorkerSettings, client: Client, location: Location, topic: Topic, start: Start
-) -> Snapshot:
+def open_start(settings: WorkerSettings, client: Client, location: Location, topic: Topic, start: Start) -> Snapshot:
     """Like `resume`, but it writes nothing."""
     name, source, stored = settings.topics.labels, location.name, location.newest()
     if stored is None and start.seed:
         source, stored = shown(start.seed), read_snapshot(start.seed, settings.snapshots.options)
-    snapshot = (
-        _open(settings, stored, source)
-        if stored
-        else Snapshot(Model(settings.model), settings.serving)
-    )
+    snapshot = _open(settings, stored, source) if stored else Snapshot(Model(settings.model), settings.serving)
     if snapshot.coverage is None:
         if stored and start.at is None:
             raise SnapshotError(
@@ -91,9 +83,7 @@ def open_start(
 
 def _open(settings: WorkerSettings, stored: Stored, source: str) -> Snapshot:
     if stored.unfinished:
-        raise SnapshotError(
-            f"the snapshot in {source} is of an unfinished replay: run that replay again"
-        )
+        raise SnapshotError(f"the snapshot in {source} is of an unfinished replay: run that replay again")
     try:
         require_compatible(stored, settings.model, settings.serving.events)
         snapshot = stored.open(settings.model)
@@ -112,31 +102,21 @@ def _choose_start(client: Client, name: str, topic: Topic, start: Start) -> Cove
             f"there is no snapshot, and {' and '.join(gone)} have left {name}: restore a snapshot, or pass "
             "--start beginning to learn only what remains"
         )
-    return Coverage.starting_at(
-        name, topic.id, topic.partitions, bounds.end if start.at == "end" else bounds.first
-    )
+    return Coverage.starting_at(name, topic.id, topic.partitions, bounds.end if start.at == "end" else bounds.first)
 
 
 def missing_spans(wanted: dict[int, int], first: dict[int, int]) -> list[str]:
-    return [
-        describe(p, offset, first[p]) for p, offset in sorted(wanted.items()) if offset < first[p]
-    ]
+    return [describe(p, offset, first[p]) for p, offset in sorted(wanted.items()) if offset < first[p]]
 
 
 def require_same_topic(coverage: Coverage, name: str, topic: Topic) -> None:
     if coverage.topic != name:
         raise SnapshotError(f"the model was learned from {coverage.topic}, not {name}: {_RETRAIN}")
-    if topic.partitions < coverage.partitions or (
-        coverage.topic_id and topic.id and coverage.topic_id != topic.id
-    ):
-        raise SnapshotError(
-            f"{name} was recreated, so the model's offsets mean nothing in it: {_RETRAIN}"
-        )
+    if topic.partitions < coverage.partitions or (coverage.topic_id and topic.id and coverage.topic_id != topic.id):
+        raise SnapshotError(f"{name} was recreated, so the model's offsets mean nothing in it: {_RETRAIN}")
 
 
-def require_unbroken(
-    client: Client, coverage: Coverage, name: str, topic: Topic, *, accept_gap: bool = False
-) -> None:
+def require_unbroken(client: Client, coverage: Coverage, name: str, topic: Topic, *, accept_gap: bool = False) -> None:
     """Raise `SnapshotError` unless the topic still carries on from where the model stopped."""
     require_same_topic(coverage, name, topic)
     coverage.extend_to(topic.partitions)

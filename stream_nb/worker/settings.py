@@ -37,9 +37,7 @@ class Topics(Settings, frozen=True, kw_only=True):
 
     def names(self) -> list[str]:
         given = [getattr(self, role) for role in self.__struct_fields__]
-        return [name for name in given if name] + (
-            [self.by_id, self.changelog] if self.feedback else []
-        )
+        return [name for name in given if name] + ([self.by_id, self.changelog] if self.feedback else [])
 
 
 class Snapshots(Settings, frozen=True, kw_only=True):
@@ -79,9 +77,7 @@ class Http(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         port = self.listen.rpartition(":")[2]
-        require(
-            port.isdecimal() and int(port) < 65536, "listen", "host:port, or a port", self.listen
-        )
+        require(port.isdecimal() and int(port) < 65536, "listen", "host:port, or a port", self.listen)
 
     @property
     def address(self) -> tuple[str, int]:

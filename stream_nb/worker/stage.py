@@ -82,11 +82,5 @@ class Stage(threading.Thread, abc.ABC):
     def _lower_record_limit(self) -> None:
         self.record_limit = min(self.record_limit // 2, _USUAL_RECORD_LIMIT)
         if self.record_limit < _SMALLEST_RECORD_LIMIT:
-            raise BrokerRefusal(
-                f"Kafka refuses the {self.name} stage's records: raise max.message.bytes"
-            )
-        log.warning(
-            "%s: Kafka refused a record for its size; keeping to %d bytes",
-            self.name,
-            self.record_limit,
-        )
+            raise BrokerRefusal(f"Kafka refuses the {self.name} stage's records: raise max.message.bytes")
+        log.warning("%s: Kafka refused a record for its size; keeping to %d bytes", self.name, self.record_limit)

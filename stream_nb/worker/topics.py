@@ -1,7 +1,9 @@
 """Create a config's topics, when asked to."""
 
 from stream_nb.errors import BrokerRefusal
-from stream_nb.transport.base import Cluster, Topic, require_topics
+from stream_nb.transport.base import Client, Cluster, Topic, require_topics
+from stream_nb.worker.feedback.ledger import home_of
+from stream_nb.worker.peeking import peek
 from stream_nb.worker.settings import WorkerSettings
 
 _PARTITIONS = 6
@@ -11,23 +13,15 @@ _DAY_SECONDS = 86400
 def wanted_topics(settings: WorkerSettings) -> dict[str, tuple[int, dict[str, str]]]:
     """Each topic's partitions and configuration."""
     topics, feedback = settings.topics, settings.feedback
-    wanted: dict[str, tuple[int, dict[str, str]]] = {
-        name: (_PARTITIONS, {}) for name in topics.names()
-    }
+    wanted: dict[str, tuple[int, dict[str, str]]] = {name: (_PARTITIONS, {}) for name in topics.names()}
     wanted[topics.labels] = (_PARTITIONS, {"cleanup.policy": "delete", "retention.ms": "-1"})
     if topics.feedback:
         # An entry holds up to two versions of an event.
         size = {"max.message.bytes": str(2 * settings.model.limits.event_bytes + 2**20)}
         kept = feedback.remember_seconds + feedback.wait_seconds + _DAY_SECONDS
         retention = {"retention.ms": str(round(1000 * kept))}
-        wanted[topics.by_id] = (
-            feedback.partitions,
-            size | retention | {"cleanup.policy": "delete"},
-        )
-        wanted[topics.changelog] = (
-            feedback.partitions,
-            size | retention | {"cleanup.policy": "compact,delete"},
-        )
+        wanted[topics.by_id] = (feedback.partitions, size | retention | {"cleanup.policy": "delete"})
+        wanted[topics.changelog] = (feedback.partitions, size | retention | {"cleanup.policy": "compact,delete"})
     return wanted
 
 
@@ -37,12 +31,33 @@ def create_topics(cluster: Cluster, settings: WorkerSettings) -> None:
         cluster.create(name, *wanted[name])
 
 
-def require_worker_topics(cluster: Cluster, settings: WorkerSettings) -> dict[str, Topic]:
-    topics, needed = settings.topics, settings.feedback.partitions
+def require_worker_topics(client: Client, cluster: Cluster, settings: WorkerSettings) -> dict[str, Topic]:
+    """Raises `BrokerRefusal` if one is missing, or is set up so that the feedback join would go wrong."""
+    topics, feedback = settings.topics, settings.feedback
     found = require_topics(cluster, topics.names())
-    for name in (topics.by_id, topics.changelog) if topics.feedback else ():
-        if found[name].partitions < needed:
+    if not topics.feedback:
+        return found
+    for name in (topics.by_id, topics.changelog):
+        if found[name].partitions < feedback.partitions:
             raise BrokerRefusal(
-                f"{name} has {found[name].partitions} partitions, and feedback.partitions is {needed}"
+                f"{name} has {found[name].partitions} partitions, and feedback.partitions is {feedback.partitions}"
+            )
+        _require_configuration(name, cluster.configuration(name), wanted_topics(settings)[name][1])
+    for records in peek(client, topics.changelog, found[topics.changelog], 100, newest=True):
+        if {home_of(key, feedback) for key in records["key"]} != {records.first("partition")}:
+            raise BrokerRefusal(
+                f"{topics.changelog} was written with another feedback.partitions: restore that setting"
             )
     return found
+
+
+def _require_configuration(name: str, actual: dict[str, str], wanted: dict[str, str]) -> None:
+    margins = {"retention.ms": 1000 * _DAY_SECONDS}  # Topics are made with a day to spare.
+    policy = actual.get("cleanup.policy", "delete")
+    wrong = ["cleanup.policy"] if "compact" in policy and "compact" not in wanted["cleanup.policy"] else []
+    for key in ["max.message.bytes", *["retention.ms"] * ("delete" in policy)]:
+        wrong += [key] if 0 <= int(actual.get(key) or -1) < int(wanted[key]) - margins.get(key, 0) else []
+    if wrong:
+        raise BrokerRefusal(
+            f"feedback would be lost in {name}: set " + " and ".join(f"{key} to {wanted[key]}" for key in wrong)
+        )

@@ -17,11 +17,7 @@ def warm_up(settings: ModelSettings) -> None:
     model = Model(ModelSettings(fields=settings.fields, calibration=settings.calibration))
     numbers = list(range(_EVENTS))
     columns = {
-        name: {
-            name: [f"event {n} of {n % 2}" for n in numbers]
-            if isinstance(field, TextSettings)
-            else numbers
-        }
+        name: {name: [f"event {n} of {n % 2}" for n in numbers] if isinstance(field, TextSettings) else numbers}
         for name, field in settings.fields.items()
     }
     batch = model.pack(columns)

@@ -31,46 +31,31 @@ _STUCK_AFTER_SECONDS = 300.0
 
 
 class Worker:
-    def __init__(
-        self, settings: WorkerSettings, stop: threading.Event, start: Start, *, create: bool = False
-    ) -> None:
+    def __init__(self, settings: WorkerSettings, stop: threading.Event, start: Start, *, create: bool = False) -> None:
         """Connect and load the model. Raises a `StreamNBError` rather than start on a wrong footing."""
         self._stages: list[Stage] = []
         client, metrics = client_for(settings.kafka), Metrics(settings.topics)
         self._shared = shared = Shared(settings, client, metrics, {}, stop)
         metrics.ready.set_function(lambda: self._not_ready() is None)
         if settings.http:
-            server = serve(
-                settings.http,
-                metrics.registry,
-                {"/healthz": self._stuck, "/readyz": self._not_ready},
-            )
+            server = serve(settings.http, metrics.registry, {"/healthz": self._stuck, "/readyz": self._not_ready})
             log.info("serving health and metrics on %s port %d", *server.server_address[:2])
 
         labels = settings.topics.labels
         with client.cluster() as cluster:
             if create:
                 create_topics(cluster, settings)
-            shared.topics = require_worker_topics(cluster, settings)
+            shared.topics = require_worker_topics(client, cluster, settings)
             require_uncompacted(cluster, labels)
-        location = Location(
-            settings.snapshots.location, settings.snapshots.options, settings.snapshots.keep
-        )
+        location = Location(settings.snapshots.location, settings.snapshots.options, settings.snapshots.keep)
         snapshot = resume(settings, client, location, shared.topics[labels], start)
         check_review(snapshot.model, settings.serving.review)
         log.info("starting with %d labels from %s", snapshot.model.labels_learned, location.name)
         warm_up(settings.model)
 
-        ends = {
-            (labels, p): end
-            for p, end in bounds_of(client, labels, shared.topics[labels]).end.items()
-        }
+        ends = {(labels, p): end for p, end in bounds_of(client, labels, shared.topics[labels]).end.items()}
         self._learning = Learning(shared, snapshot, location, ends)
-        stages = [
-            self._learning,
-            Answering(shared, snapshot.model),
-            *feedback_stages(shared, snapshot.model),
-        ]
+        stages = [self._learning, Answering(shared, snapshot.model), *feedback_stages(shared, snapshot.model)]
         self._stages = [*stages, Monitoring(shared, self._learning.coverage, stages)]
 
     def run(self) -> None:
@@ -88,25 +73,18 @@ class Worker:
         for stage in self._stages[:-1]:
             stage.join(max(0, began + _DRAIN_SECONDS - time.monotonic()))
             if stage.is_alive():
-                log.warning(
-                    "%s did not finish in time; what it left uncommitted will be done again",
-                    stage.name,
-                )
+                log.warning("%s did not finish in time; what it left uncommitted will be done again", stage.name)
         saving = concurrent.futures.ThreadPoolExecutor(1).submit(self._learning.save)
         concurrent.futures.wait([saving], began + _EXIT_SECONDS - time.monotonic())
         for stage in self._stages:
             if stage.failure:
                 raise stage.failure
         if not saving.done():
-            raise SnapshotError(
-                "the last snapshot was not saved in time; a restart resumes from the one before"
-            )
+            raise SnapshotError("the last snapshot was not saved in time; a restart resumes from the one before")
         saving.result()
 
     def _stuck(self) -> str | None:
-        stuck = [
-            s.name for s in self._stages if time.monotonic() - s.last_beat > _STUCK_AFTER_SECONDS
-        ]
+        stuck = [s.name for s in self._stages if time.monotonic() - s.last_beat > _STUCK_AFTER_SECONDS]
         return f"stuck: {', '.join(stuck)}" if stuck else None
 
     def _not_ready(self) -> str | None:

@@ -20,35 +20,24 @@ def test_predict_gives_what_python_gives_in_the_wire_form(cli):
     cli("train", write("c.toml", TEXT_CONFIG), write("t.jsonl", events), "--out", "m.snb")
     queries = write("q.jsonl", [{"id": [1], "text": "a"}, {"text": "b", "explain": True}])
     first, second = cli("predict", "m.snb", queries, "--top", "3").rows
-    assert (first["id"], first["label"], list(first["probabilities"])) == (
-        [1],
-        "2",
-        ["2", "10", "a"],
-    )
+    assert (first["id"], first["label"], list(first["probabilities"])) == ([1], "2", ["2", "10", "a"])
     assert first["probability"] == stream_nb.load("m.snb").predict_proba_one({"text": "a"})["2"]
     assert ("explanation" in first, second["explanation"]["versus"], second["source"]) == (
         False,
         "10",
         {"file": "q.jsonl", "line": 2},
     )
-    assert (
-        len(
-            cli("predict", "m.snb", queries, "--top", "all", "--explain", "1").rows[0][
-                "probabilities"
-            ]
-        )
-        == 4
-    )
+    assert len(cli("predict", "m.snb", queries, "--top", "all", "--explain", "1").rows[0]["probabilities"]) == 4
 
 
 def test_a_model_saved_in_python_predicts_from_the_command(cli):
     model = stream_nb.NaiveBayes()
     model.learn_many({"x": [1, 2, 8, 9]}, [False, False, True, True])
     model.save("m.snb")
-    assert [
-        row["label"]
-        for row in cli("predict", "m.snb", write("q.csv", "x,note\n1.5,a\n8.5,b\n")).rows
-    ] == ["false", "true"]
+    assert [row["label"] for row in cli("predict", "m.snb", write("q.csv", "x,note\n1.5,a\n8.5,b\n")).rows] == [
+        "false",
+        "true",
+    ]
 
 
 def test_merge_adds_models_and_inspect_shows_labels_as_text(cli):
@@ -59,21 +48,13 @@ def test_merge_adds_models_and_inspect_shows_labels_as_text(cli):
     assert cli("inspect", "merged.snb").out == cli("inspect", "all.snb").out
     assert "\\x1b[31mred\\n" in cli("inspect", "all.snb").out
     cli("train", write("c.toml", TEXT_CONFIG + "n = 1"), "t.jsonl", "--out", "other.snb")
-    assert (
-        "model.fields.text.n is 1"
-        in cli("merge", "a.snb", "other.snb", "--out", "x.snb", status=1).err
-    )
+    assert "model.fields.text.n is 1" in cli("merge", "a.snb", "other.snb", "--out", "x.snb", status=1).err
 
 
 def test_evaluate_on_a_test_file_agrees_with_scikit_learn(cli):
     train, test = tickets(150), tickets(600, seed=2)
     found = cli(
-        "evaluate",
-        write("c.toml", TEXT_CONFIG),
-        write("a.jsonl", train),
-        "--test",
-        write("b.jsonl", test),
-        "--json",
+        "evaluate", write("c.toml", TEXT_CONFIG), write("a.jsonl", train), "--test", write("b.jsonl", test), "--json"
     ).json
     model = stream_nb.NaiveBayes({"text": stream_nb.Multinomial()})
     model.learn_many(train, [event["label"] for event in train])
@@ -85,9 +66,7 @@ def test_evaluate_on_a_test_file_agrees_with_scikit_learn(cli):
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(truth, answers))
     assert found["macro_f1"] == pytest.approx(metrics.f1_score(truth, answers, average="macro"))
     assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, probabilities))
-    assert found["auc"] == pytest.approx(
-        metrics.roc_auc_score(truth, probabilities, multi_class="ovr"), abs=1e-4
-    )
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(truth, probabilities, multi_class="ovr"), abs=1e-4)
     sure = probabilities.max(axis=1) >= 0.9
     assert found["thresholds"][5] == pytest.approx(
         {"threshold": 0.9, "coverage": sure.mean(), "error": (answers != truth)[sure].mean()}
@@ -97,45 +76,31 @@ def test_evaluate_on_a_test_file_agrees_with_scikit_learn(cli):
 def test_test_then_train_never_sees_a_label_before_scoring_it(cli):
     unique = [{"text": f"word{n}", "label": "ab"[n % 2]} for n in range(400)]
     printed = cli("evaluate", write("c.toml", TEXT_CONFIG), write("t.jsonl", unique), "--json")
+    assert (printed.json["accuracy"] <= 0.5, printed.json["events_of_unknown_classes"], printed.err) == (True, 2, "")
     assert (
-        printed.json["accuracy"] <= 0.5,
-        printed.json["events_of_unknown_classes"],
-        printed.err,
-    ) == (True, 2, "")
-    assert (
-        "sorted by label"
-        in cli("evaluate", "c.toml", write("t.jsonl", sorted(unique, key=lambda e: e["label"]))).err
+        "sorted by label" in cli("evaluate", "c.toml", write("t.jsonl", sorted(unique, key=lambda e: e["label"]))).err
     )
 
 
 def test_the_report_stands_alone_and_keeps_users_text_as_text(cli, tmp_path):
     events = [
-        t
-        | {"label": f"<script>{t['label']}</script>", "text": f"<img/src={t['label']}> {t['text']}"}
+        t | {"label": f"<script>{t['label']}</script>", "text": f"<img/src={t['label']}> {t['text']}"}
         for t in tickets(300)
     ]
     printed = cli(
-        "evaluate",
-        write("c.toml", TEXT_CONFIG + 'mode = "token"'),
-        write("<b>.jsonl", events),
-        "--report",
-        "r.html",
+        "evaluate", write("c.toml", TEXT_CONFIG + 'mode = "token"'), write("<b>.jsonl", events), "--report", "r.html"
     )
     page = (tmp_path / "r.html").read_text()
     assert "Calibration error" in printed.out
     assert page.count("<svg") == 3
     assert "&lt;img/src=bug&gt;" in page
-    assert not any(
-        markup in page for markup in ("<script", "<img", "<b>", "http:", "https:", "nan")
-    )
+    assert not any(markup in page for markup in ("<script", "<img", "<b>", "http:", "https:", "nan"))
 
 
 @pytest.mark.parametrize("own_data", [False, True])
 def test_the_demo_ends_with_equal_digests_and_leaves_nothing_behind(tmp_path, own_data):
     (scratch := tmp_path / "scratch").mkdir()
-    table = "queue;body\n" + "".join(
-        f"{ticket['label']};{ticket['text']}\n" for ticket in tickets(200)
-    )
+    table = "queue;body\n" + "".join(f"{ticket['label']};{ticket['text']}\n" for ticket in tickets(200))
     data = ["--data", write(tmp_path / "own.csv", table)] * own_data
     environment = os.environ | {"TMPDIR": str(scratch)}
     printed = subprocess.check_output(

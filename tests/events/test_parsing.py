@@ -17,18 +17,11 @@ from stream_nb.model.settings import Limits, ModelSettings
 from tests.model.examples import FIELDS
 
 scalars = (
-    st.none()
-    | st.booleans()
-    | st.integers(-(2**63), 2**63)
-    | st.floats()
-    | st.text(max_size=3)
-    | st.binary(max_size=3)
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(max_size=3) | st.binary(max_size=3)
 )
 keys = st.sampled_from(["a", "b", "a.b", "0", "", "\0", 1, True, b"a"])
 anything = st.recursive(
-    scalars,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=2),
-    max_leaves=4,
+    scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=2), max_leaves=4
 )
 plausible = {
     "text": st.text(max_size=5),
@@ -39,16 +32,13 @@ plausible = {
 any_event = st.fixed_dictionaries(
     {"label": plausible["label"] | anything},
     optional={
-        key: plausible.get(key, st.none()) | anything
-        for key in ("text", "numbers", "kinds", "weight", "id", "explain")
+        key: plausible.get(key, st.none()) | anything for key in ("text", "numbers", "kinds", "weight", "id", "explain")
     },
 )
 
 
 @settings(max_examples=150)
-@given(
-    st.lists(any_event.map(msgpack.packb) | st.binary(max_size=5), max_size=12), st.integers(0, 99)
-)
+@given(st.lists(any_event.map(msgpack.packb) | st.binary(max_size=5), max_size=12), st.integers(0, 99))
 def test_an_events_fate_depends_on_itself_alone_and_nothing_crashes(raws, seed):
     codec, serving = Codec("msgpack", Limits()), Serving(output=Output(explain=1))
 
@@ -63,14 +53,11 @@ def test_an_events_fate_depends_on_itself_alone_and_nothing_crashes(raws, seed):
             assert len(list(map(codec.encode, made))) + len(parsed.faults) == len(batch)
         return model.digest(), faults
 
-    assert outcome([raws]) == outcome(
-        [[raw] for raw in random.Random(seed).sample(raws, len(raws))]
-    )
+    assert outcome([raws]) == outcome([[raw] for raw in random.Random(seed).sample(raws, len(raws))])
 
 
 @pytest.mark.parametrize(
-    ("name", "encode"),
-    [("json", lambda event: json.dumps(event).encode()), ("msgpack", msgpack.packb)],
+    ("name", "encode"), [("json", lambda event: json.dumps(event).encode()), ("msgpack", msgpack.packb)]
 )
 def test_the_nesting_limit_is_exact(name, encode):
     codec = Codec(name, Limits(event_depth=4))

@@ -46,8 +46,7 @@ SAME = {
     "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n").rstrip(),
     "old-mac.csv": CSV.replace("\n", "\r"),
     "gzipped.csv.gz": gzip.compress(CSV.encode()),
-    "case.csv": " Text ,SIZE,Urgent,Label\n"
-    + BODY.replace("true", "TRUE").replace(",,false", ",NA,False"),
+    "case.csv": " Text ,SIZE,Urgent,Label\n" + BODY.replace("true", "TRUE").replace(",,false", ",NA,False"),
     "titled.csv": "Export of 3 March,,,\nBy: ops\n\n" + CSV.replace("ok,", ",,,\n\nok,") + ",,,\n",
     "twice-headed.csv": CSV.replace("ok,", "message.text,size,urgent,label\nok,"),
     "spaced.csv": "text, size, urgent, label\n" + BODY.replace(",1.5,true,", ", 1.5, true, "),
@@ -74,30 +73,19 @@ def test_what_a_file_cannot_say_is_asked_for(cli):
     for content, message, option in [
         (CSV.encode("cp1252"), "line 2: the text is not utf-8", ["--encoding", "cp1252"]),
         (CSV.encode("utf-16"), "line 1: the text is not utf-8", ["--encoding", "utf-16"]),
-        (
-            BODY,
-            "if the file has no header, name its columns",
-            ["--columns", "text,size,urgent,label"],
-        ),
+        (BODY, "if the file has no header, name its columns", ["--columns", "text,size,urgent,label"]),
     ]:
-        assert (
-            message
-            in cli("train", "c.toml", write("t.csv", content), "--out", "x.snb", status=1).err
-        )
+        assert message in cli("train", "c.toml", write("t.csv", content), "--out", "x.snb", status=1).err
         assert digest(cli, "t.csv", *option) == clean
 
 
 @pytest.mark.parametrize(
-    "content",
-    [CSV.encode(), gzip.compress(CSV.encode()), as_parquet()],
-    ids=["csv", "gzip", "parquet"],
+    "content", [CSV.encode(), gzip.compress(CSV.encode()), as_parquet()], ids=["csv", "gzip", "parquet"]
 )
 def test_standard_input(cli, content):
     clean = digest(cli, write("clean.jsonl", EVENTS))
     subprocess.run(
-        [sys.executable, "-m", "stream_nb", "train", "c.toml", "-", "--out", "piped.snb"],
-        input=content,
-        check=True,
+        [sys.executable, "-m", "stream_nb", "train", "c.toml", "-", "--out", "piped.snb"], input=content, check=True
     )
     assert cli("inspect", "piped.snb", "--json").json["digest"] == clean
 
@@ -106,13 +94,7 @@ def test_a_stray_quote_in_a_tsv_file_swallows_no_rows(cli):
     write("c.toml", '[model.fields.text]\nkind = "multinomial"\n')
     assert (
         "3 labels"
-        in cli(
-            "train",
-            "c.toml",
-            write("t.tsv", 'label\ttext\na\t"one\nb\ttwo\nc\tthree"\n'),
-            "--out",
-            "m.snb",
-        ).out
+        in cli("train", "c.toml", write("t.tsv", 'label\ttext\na\t"one\nb\ttwo\nc\tthree"\n'), "--out", "m.snb").out
     )
 
 
@@ -121,18 +103,10 @@ def test_a_stray_quote_in_a_tsv_file_swallows_no_rows(cli):
     [
         ("t.csv", CSV + "x,1,true\n", "line 6: it has 3 of the 4 columns"),
         ("t.csv", CSV + "x,1,true,ham,spilt\n", "line 6: 'spilt' lies past the last named column"),
-        (
-            "t.csv",
-            CSV + 'x,"1,234",true,ham\n',
-            "line 6: column 'size': '1,234' is not a plain number",
-        ),
+        ("t.csv", CSV + 'x,"1,234",true,ham\n', "line 6: column 'size': '1,234' is not a plain number"),
         ("t.csv", CSV + "x,inf,true,ham\n", "line 6: field size: expected a number within"),
         ("t.csv", CSV + "x,1,true,\n", "line 6: the label is missing"),
-        (
-            "t.csv",
-            "text;size;urgent;label\na;1,5;;x\nb;1.234;;y\n",
-            "line 3: column 'size': '1.234' has a point",
-        ),
+        ("t.csv", "text;size;urgent;label\na;1,5;;x\nb;1.234;;y\n", "line 3: column 'size': '1.234' has a point"),
         (
             "t.jsonl",
             '{"size": 1, "urgent": 1, "message": {"text": "a"}, "label": 1}\n\n{"size": \n',
@@ -146,9 +120,7 @@ def test_a_stray_quote_in_a_tsv_file_swallows_no_rows(cli):
     ],
     ids=lambda value: value[-30:],
 )
-def test_a_bad_row_is_reported_with_its_line_and_skipped_only_when_asked(
-    cli, tmp_path, name, content, message
-):
+def test_a_bad_row_is_reported_with_its_line_and_skipped_only_when_asked(cli, tmp_path, name, content, message):
     arguments = ("train", write("c.toml", CONFIG), write(name, content), "--out", "m.snb")
     assert message in cli(*arguments, status=1).err
     assert not (tmp_path / "m.snb").exists()
@@ -168,32 +140,19 @@ def test_a_bad_row_is_reported_with_its_line_and_skipped_only_when_asked(
         ("t.xlsx", b"PK\x03\x04", "is a zip or an Excel file"),
         ("t.csv.gz", gzip.compress(CSV.encode())[:-12], "truncated or corrupt gzip"),
         ("t.parquet", as_parquet()[:-12], "not a readable Parquet file"),
-        (
-            "t.jsonl",
-            '{"size": 1, "urgent": 1, "text": "a", "label": 1}',
-            "no event has a value for the field text",
-        ),
+        ("t.jsonl", '{"size": 1, "urgent": 1, "text": "a", "label": 1}', "no event has a value for the field text"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "bytes",
 )
 def test_a_file_that_cannot_be_used_is_one_line(cli, name, content, message):
-    (line,) = cli(
-        "train", write("c.toml", CONFIG), write(name, content), "--out", "m.snb", status=1
-    ).err.splitlines()
+    (line,) = cli("train", write("c.toml", CONFIG), write(name, content), "--out", "m.snb", status=1).err.splitlines()
     assert message in line
 
 
 def test_line_numbers_hold_across_blocks(cli):
-    rows = [
-        '{"size": 1, "urgent": 1, "message": {"text": "日本語のテキスト"}, "label": 1}\r\n'
-    ] * 40_000
+    rows = ['{"size": 1, "urgent": 1, "message": {"text": "日本語のテキスト"}, "label": 1}\r\n'] * 40_000
     rows[33_332] = "{}\r\n"
     printed = cli(
-        "train",
-        write("c.toml", CONFIG),
-        write("t.jsonl", "".join(rows)),
-        "--out",
-        "m.snb",
-        "--skip-bad-rows",
+        "train", write("c.toml", CONFIG), write("t.jsonl", "".join(rows)), "--out", "m.snb", "--skip-bad-rows"
     )
     assert ("line 33333:" in printed.err, "39,999 labels" in printed.out) == (True, True)

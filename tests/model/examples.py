@@ -28,35 +28,18 @@ FIELDS = {
     },
 }
 LABELS = ["ham", "spam", "2", "10", "other", "é", "rare"]
-WORDS = [
-    "win",
-    "cash",
-    "NOW",
-    "a",
-    "extraordinarily",
-    "extraordinary!",
-    "日本語",
-    "naïve",
-    "\t",
-    "x y",
-]
+WORDS = ["win", "cash", "NOW", "a", "extraordinarily", "extraordinary!", "日本語", "naïve", "\t", "x y"]
 
 hard_numbers = st.one_of(
-    st.sampled_from(
-        [0.0, -0.0, 1e-300, 5e-324, 1e150, -1e150, 1e9 + 1e-3, 1e9 - 1e-3, 1e9, 1, 0.1]
-    ),
+    st.sampled_from([0.0, -0.0, 1e-300, 5e-324, 1e150, -1e150, 1e9 + 1e-3, 1e9 - 1e-3, 1e9, 1, 0.1]),
     st.floats(-1e150, 1e150),
 )
 features = st.fixed_dictionaries(
     {},
     optional={
-        "text": st.none()
-        | st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join)
-        | st.binary(max_size=9),
+        "text": st.none() | st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join) | st.binary(max_size=9),
         "numbers": st.dictionaries(st.sampled_from("abc"), st.none() | hard_numbers),
-        "kinds": st.dictionaries(
-            st.sampled_from("pq"), st.sampled_from([None, "red", "a long category", 1, True])
-        ),
+        "kinds": st.dictionaries(st.sampled_from("pq"), st.sampled_from([None, "red", "a long category", 1, True])),
     },
 )
 
@@ -70,16 +53,10 @@ def learnable(count, seed=0, classes=3):
     generator, made = random.Random(seed), []
     for _ in range(count):
         label = generator.randrange(classes)
-        words = [
-            f"word{int(generator.gauss(6 * label, 7))}" for _ in range(generator.randint(0, 8))
-        ]
+        words = [f"word{int(generator.gauss(6 * label, 7))}" for _ in range(generator.randint(0, 8))]
         x = {
             "text": " ".join(words),
-            "numbers": {
-                name: round(generator.gauss(label, 1.5), 2)
-                for name in "abc"
-                if generator.random() < 0.9
-            },
+            "numbers": {name: round(generator.gauss(label, 1.5), 2) for name in "abc" if generator.random() < 0.9},
             "kinds": {"p": int(generator.gauss(label, 1)), "q": generator.choice("uvw")},
         }
         made.append((x, f"class{label}", 1))
@@ -98,6 +75,4 @@ def scattered(events, generator):
     """The events in a random order, in random batches."""
     shuffled = generator.sample(events, len(events))
     cuts = sorted(generator.randint(0, len(events)) for _ in range(4))
-    return [
-        shuffled[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(events)], strict=True)
-    ]
+    return [shuffled[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(events)], strict=True)]

@@ -11,19 +11,13 @@ METHODS = ["weights", "sigmoid", "isotonic"]
 
 
 def judged(model, rows, labels):
-    return outcomes(
-        model.predict_proba_many(rows), np.array([model.classes.index(label) for label in labels])
-    )
+    return outcomes(model.predict_proba_many(rows), np.array([model.classes.index(label) for label in labels]))
 
 
 def correlated(rows, seed, classes=2, rate=None):
     """Eight noisy copies of one signal, which naive Bayes counts eight times."""
     generator = np.random.default_rng(seed)
-    labels = (
-        generator.integers(classes, size=rows)
-        if rate is None
-        else (generator.random(rows) < rate).astype(int)
-    )
+    labels = generator.integers(classes, size=rows) if rate is None else (generator.random(rows) < rate).astype(int)
     signal = generator.normal(1.5 * labels, 1)
     return signal[:, None] + generator.normal(0, 0.1, (rows, 8)), labels
 
@@ -57,9 +51,7 @@ def test_held_out_evidence_is_that_of_a_model_that_never_saw_the_event(name):
 @pytest.mark.parametrize("classes", [2, 5])
 def test_overconfidence_is_undone(method, classes):
     train, test = correlated(8000, 0, classes), correlated(20_000, 1, classes)
-    raw, calibrated = (
-        judged(fitted(*train, Binned(), calibration=name), *test) for name in ("none", method)
-    )
+    raw, calibrated = (judged(fitted(*train, Binned(), calibration=name), *test) for name in ("none", method))
     assert raw.calibration_error() > 0.1
     assert calibrated.calibration_error() < 0.02
     assert calibrated.loss.mean() < 0.6 * raw.loss.mean()
@@ -80,9 +72,7 @@ def test_a_rare_class_gets_its_true_rate(method):
 def test_nine_times_the_prior_odds_gives_nine_times_the_odds(method):
     values, labels = correlated(500, 0, rate=0.3)
     even, tilted = (
-        fitted(
-            values, labels, priors={0: 1 - share, 1: share}, calibration=method
-        ).predict_proba_many(values)
+        fitted(values, labels, priors={0: 1 - share, 1: share}, calibration=method).predict_proba_many(values)
         for share in (0.5, 0.9)
     )
     np.testing.assert_allclose(tilted[:, 1] / tilted[:, 0], 9 * even[:, 1] / even[:, 0], rtol=1e-9)
@@ -111,9 +101,7 @@ def test_noise_is_not_mistaken_for_knowledge(field):
 
 def test_it_is_uncalibrated_until_there_is_enough():
     assert not trained(FIELDS["words"], learnable(29)).calibrated
-    assert not trained(
-        FIELDS["words"], [*learnable(100, classes=1), ({"text": "x"}, "other", 4)]
-    ).calibrated
+    assert not trained(FIELDS["words"], [*learnable(100, classes=1), ({"text": "x"}, "other", 4)]).calibrated
     assert trained(FIELDS["words"], learnable(30)).calibrated
 
 
@@ -128,21 +116,12 @@ def test_a_class_or_feature_that_came_after_the_fit_is_scored():
 @pytest.mark.parametrize("method", ["weights", "sigmoid", "none"])
 @pytest.mark.parametrize("fields", FIELDS.values(), ids=FIELDS)
 def test_explanations_add_up_to_the_published_log_odds(fields, method):
-    model, rows = (
-        trained(fields, learnable(200), calibration=method),
-        [x for x, _, _ in learnable(30, seed=1)],
-    )
-    for x, brief, full in zip(
-        rows, model.explain_many(rows, 2), model.explain_many(rows, 1000), strict=True
-    ):
+    model, rows = (trained(fields, learnable(200), calibration=method), [x for x, _, _ in learnable(30, seed=1)])
+    for x, brief, full in zip(rows, model.explain_many(rows, 2), model.explain_many(rows, 1000), strict=True):
         probabilities = model.predict_proba_one(x)
         winner, rival = sorted(probabilities, key=lambda label: -probabilities[label])[:2]
-        total = (
-            brief["prior"] + sum(term["log_odds"] for term in brief["terms"]) + brief["remainder"]
-        )
-        assert total == pytest.approx(
-            math.log(probabilities[winner] / probabilities[rival]), abs=1e-9
-        )
+        total = brief["prior"] + sum(term["log_odds"] for term in brief["terms"]) + brief["remainder"]
+        assert total == pytest.approx(math.log(probabilities[winner] / probabilities[rival]), abs=1e-9)
         assert (brief["versus"], brief["terms"]) == (rival, full["terms"][:2])
         # Only the absence term of an uncalibrated Bernoulli field belongs to no n-gram.
         absence = method == "none" and any(field.kind == "bernoulli" for field in fields.values())
@@ -151,9 +130,7 @@ def test_explanations_add_up_to_the_published_log_odds(fields, method):
 
 def test_an_explanation_names_the_telling_words_and_features():
     model = NaiveBayes({"text": Multinomial(n=1, once=False), "x": Categorical()})
-    model.learn_many(
-        {"text": ["the Café", "the tax"], "x": [{"via": "app"}, {"via": "web"}]}, ["food", "money"]
-    )
+    model.learn_many({"text": ["the Café", "the tax"], "x": [{"via": "app"}, {"via": "web"}]}, ["food", "money"])
     terms = model.explain_one({"text": "the café café unknown", "x": {"via": "app"}})["terms"]
     assert terms == [
         {"field": "text", "ngram": "café", "log_odds": pytest.approx(2 * math.log(11))},

@@ -30,10 +30,7 @@ NUMBERS = range(50)
     ],
 )
 def test_a_full_model_stops_at_the_event_that_does_not_fit(field, limit, values, labels):
-    full, expected = (
-        NaiveBayes({"x": field}, limits=Limits(**{limit: 20})),
-        NaiveBayes({"x": field}),
-    )
+    full, expected = (NaiveBayes({"x": field}, limits=Limits(**{limit: 20})), NaiveBayes({"x": field}))
     with pytest.raises(LimitReached, match=f"model.limits.{limit}, 20") as stopped:
         full.learn_many({"x": values}, list(labels))
     assert stopped.value.learned == 20
@@ -42,9 +39,7 @@ def test_a_full_model_stops_at_the_event_that_does_not_fit(field, limit, values,
         full.learn_one({"x": values[20]}, labels[20])
     expected.learn_many({"x": [*values[:20], values[0]]}, [*labels[:20], labels[0]])
     assert full.digest == expected.digest
-    assert full.predict_proba_one({"x": values[30]}) == expected.predict_proba_one(
-        {"x": values[30]}
-    )
+    assert full.predict_proba_one({"x": values[30]}) == expected.predict_proba_one({"x": values[30]})
 
 
 def test_long_ngrams_count_against_the_limit_by_their_size():

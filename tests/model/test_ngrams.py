@@ -58,9 +58,7 @@ def test_the_frozen_table_is_what_its_script_writes():
 
 
 def test_folding_never_outgrows_its_buffer_or_the_room_set_aside():
-    folds = json.loads(resources.files("stream_nb.model").joinpath("unicode.json").read_text())[
-        "folds"
-    ]
+    folds = json.loads(resources.files("stream_nb.model").joinpath("unicode.json").read_text())["folds"]
     for character in folds:
         words = ngrams(character)
         assert sum(1 + len(word.encode()) for word in words) <= 13 * len(character.encode())

@@ -49,9 +49,7 @@ def test_order_batching_merging_and_saving_change_no_bit(fields, history, genera
 def test_weights_are_copies_and_retraction_restores_everything(fields, kept, retracted, generator):
     assert_identical(raw(fields, [(x, y, 3) for x, y, _ in kept]), raw(fields, kept * 3), kept)
 
-    undone = raw(
-        fields, *scattered(kept + retracted + [(x, y, -w) for x, y, w in retracted], generator)
-    )
+    undone = raw(fields, *scattered(kept + retracted + [(x, y, -w) for x, y, w in retracted], generator))
     assert_identical(raw(fields, kept), undone, kept + retracted)
     for name in fields:
         assert undone.counts(name) == raw(fields, kept).counts(name)
@@ -71,22 +69,15 @@ def test_any_change_to_the_events_changes_the_digest(fields):
 
 
 def test_a_query_changes_nothing_and_needs_no_neighbours(fields):
-    model, rows = (
-        trained(fields, learnable(100)),
-        [x for x, _, _ in learnable(40, seed=1, classes=9)],
-    )
+    model, rows = (trained(fields, learnable(100)), [x for x, _, _ in learnable(40, seed=1, classes=9)])
     digest, together = model.digest, model.predict_proba_many(rows)
     assert [list(model.predict_proba_one(x).values()) for x in rows] == together.tolist()
-    assert list(model.predict_many(rows)) == [
-        model.classes[column] for column in together.argmax(axis=1)
-    ]
+    assert list(model.predict_many(rows)) == [model.classes[column] for column in together.argmax(axis=1)]
     assert model.digest == digest
 
 
 @pytest.mark.parametrize("method", ["weights", "sigmoid", "isotonic"])
-def test_saved_calibration_is_identical_even_when_the_sample_overflows(
-    fields, method, tmp_path, monkeypatch
-):
+def test_saved_calibration_is_identical_even_when_the_sample_overflows(fields, method, tmp_path, monkeypatch):
     monkeypatch.setattr(sample, "EVENTS", 150)
     monkeypatch.setattr(sample, "ITEMS", 1500)
     history = learnable(400, classes=4)

@@ -18,9 +18,7 @@ def ours(field, train, labels, test, **settings):
 
 def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
-    assert ((expected > 1e-4) & (expected < 1 - 1e-4)).any(), (
-        "saturated answers would prove nothing"
-    )
+    assert ((expected > 1e-4) & (expected < 1 - 1e-4)).any(), "saturated answers would prove nothing"
 
 
 def table(classes, rows=600):
@@ -30,9 +28,7 @@ def table(classes, rows=600):
 
 
 @pytest.mark.parametrize("classes", [2, 9])
-@pytest.mark.parametrize(
-    ("n", "alpha", "once"), [((1, 1), 1.0, False), ((1, 2), 0.1, True), ((2, 3), 2.5, False)]
-)
+@pytest.mark.parametrize(("n", "alpha", "once"), [((1, 1), 1.0, False), ((1, 2), 0.1, True), ((2, 3), 2.5, False)])
 @pytest.mark.parametrize(
     ("field", "peer", "priors"),
     [
@@ -42,18 +38,12 @@ def table(classes, rows=600):
     ],
 )
 def test_text_kinds(field, peer, priors, n, alpha, once, classes):
-    texts, labels = zip(
-        *((x["text"], y) for x, y, _ in learnable(900, classes=classes)), strict=True
-    )
+    texts, labels = zip(*((x["text"], y) for x, y, _ in learnable(900, classes=classes)), strict=True)
     once |= field is Bernoulli
     vectoriser = CountVectorizer(token_pattern=r"\S+", lowercase=False, ngram_range=n, binary=once)
     fitted = peer(alpha=alpha).fit(vectoriser.fit_transform(texts[:700]), labels[:700])
     found = ours(
-        field(mode="token", n=n, alpha=alpha, once=once),
-        texts[:700],
-        labels[:700],
-        texts[700:],
-        priors=priors,
+        field(mode="token", n=n, alpha=alpha, once=once), texts[:700], labels[:700], texts[700:], priors=priors
     )
     assert_close(found, fitted.predict_proba(vectoriser.transform(texts[700:])))
 
@@ -67,8 +57,7 @@ def test_counts_too_large_for_the_table_of_logarithms():
     fitted = naive_bayes.MultinomialNB().fit(vectoriser.fit_transform(texts), labels, weights)
     model.learn_many({"x": texts}, labels, weights)
     assert_close(
-        model.predict_proba_many({"x": ["a", "b c"]}),
-        fitted.predict_proba(vectoriser.transform(["a", "b c"])),
+        model.predict_proba_many({"x": ["a", "b c"]}), fitted.predict_proba(vectoriser.transform(["a", "b c"]))
     )
 
 
@@ -78,9 +67,7 @@ def test_gaussian(classes, share):
     values, labels = table(classes)
     values *= np.logspace(-3, 3, 12)
     fitted = naive_bayes.GaussianNB(var_smoothing=share).fit(values[:400], labels[:400])
-    found = ours(
-        Gaussian(smoothing="max", var_smoothing=share), values[:400], labels[:400], values[400:]
-    )
+    found = ours(Gaussian(smoothing="max", var_smoothing=share), values[:400], labels[:400], values[400:])
     assert_close(found, fitted.predict_proba(values[400:]))
 
 
@@ -89,15 +76,9 @@ def test_categorical_and_given_edges(classes):
     values, labels = table(classes)
     edges = (-1.0, 0.0, 0.5, 2.0)
     codes = np.searchsorted(edges, values, side="right")
-    expected = (
-        naive_bayes.CategoricalNB(alpha=0.5)
-        .fit(codes[:400], labels[:400])
-        .predict_proba(codes[400:])
-    )
+    expected = naive_bayes.CategoricalNB(alpha=0.5).fit(codes[:400], labels[:400]).predict_proba(codes[400:])
     assert_close(ours(Categorical(alpha=0.5), codes[:400], labels[:400], codes[400:]), expected)
-    assert_close(
-        ours(Binned(alpha=0.5, edges=edges), values[:400], labels[:400], values[400:]), expected
-    )
+    assert_close(ours(Binned(alpha=0.5, edges=edges), values[:400], labels[:400], values[400:]), expected)
 
 
 def test_learned_bins_hold_equal_mass():
@@ -110,9 +91,7 @@ def test_learned_bins_hold_equal_mass():
 
 def test_a_common_value_gets_a_bin_of_its_own():
     values, labels = np.array([-1.0] * 2 + [0.0] * 80 + [1.0] * 18), [1] * 2 + [0] * 80 + [1] * 18
-    assert ours(Binned(bins=4), values, labels, np.array([-1.0, -0.0, 1.0])).argmax(
-        axis=1
-    ).tolist() == [1, 0, 1]
+    assert ours(Binned(bins=4), values, labels, np.array([-1.0, -0.0, 1.0])).argmax(axis=1).tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize("field", [Gaussian(), Binned()])
@@ -121,8 +100,7 @@ def test_units_do_not_matter_by_default(field, factor):
     values, labels = table(2, rows=6000)
     scaled = values * np.array([factor] + [1] * 11)
     first, second = (
-        roc_auc_score(labels[4000:], ours(field, x[:4000], labels[:4000], x[4000:])[:, 1])
-        for x in (values, scaled)
+        roc_auc_score(labels[4000:], ours(field, x[:4000], labels[:4000], x[4000:])[:, 1]) for x in (values, scaled)
     )
     assert first > 0.8
     assert abs(first - second) < 0.001

@@ -11,9 +11,7 @@ from tests.model.examples import hard_numbers
 
 
 @settings(max_examples=300)
-@given(
-    st.lists(st.tuples(hard_numbers, st.sampled_from([1, 2, 1_000_000])), min_size=1, max_size=30)
-)
+@given(st.lists(st.tuples(hard_numbers, st.sampled_from([1, 2, 1_000_000])), min_size=1, max_size=30))
 @example([(1e9 + 1e-3, 1), (1e9 - 1e-3, 1)])
 @example([(1e-300, 1), (1e150, 1), (-1e150, 1)])
 @example([(float(np.nextafter(2.0**k, 0)), 1_000_000) for k in range(-40, 40)] * 120)

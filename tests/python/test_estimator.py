@@ -12,18 +12,11 @@ import stream_nb
 from stream_nb import Binned, Categorical, Gaussian, InvalidEvent, Multinomial, NaiveBayes, Review
 from tests.model.examples import FIELDS, learnable, trained
 
-COLUMNS = {
-    "text": ["win cash", None, "see you", "日本"],
-    "size": [1.5, 2, None, 7],
-    "via": ["sms", "web", None, "web"],
-}
+COLUMNS = {"text": ["win cash", None, "see you", "日本"], "size": [1.5, 2, None, 7], "via": ["sms", "web", None, "web"]}
 LABELS = ["spam", "ham", "ham", "spam"]
 MIXED = {"text": Multinomial(), "size": Gaussian(), "via": Categorical()}
 SHAPES = {
-    "arrays": lambda: {
-        name: np.array(column, float if name == "size" else object)
-        for name, column in COLUMNS.items()
-    },
+    "arrays": lambda: {name: np.array(column, float if name == "size" else object) for name, column in COLUMNS.items()},
     "arrow": lambda: {name: pa.array([column[0], *column])[1:] for name, column in COLUMNS.items()},
     "chunks": lambda: pa.concat_tables([pa.table(COLUMNS)[:1], pa.table(COLUMNS)[1:]]),
     "pandas": lambda: pd.DataFrame(COLUMNS),
@@ -37,9 +30,7 @@ def test_it_skips_none_of_rivers_checks():
     assert NaiveBayes()._unit_test_skips() == set()
 
 
-@pytest.mark.parametrize(
-    "check", checks.yield_checks(NaiveBayes()), ids=lambda check: check.__name__
-)
+@pytest.mark.parametrize("check", checks.yield_checks(NaiveBayes()), ids=lambda check: check.__name__)
 def test_rivers_estimator_checks(check):
     check(NaiveBayes())
 
@@ -50,10 +41,7 @@ def test_it_works_in_a_pipeline_and_in_progressive_validation():
         | preprocessing.MinMaxScaler()
         | NaiveBayes()
     )
-    assert (
-        evaluate.progressive_val_score(datasets.Phishing(), pipeline, metrics.Accuracy()).get()
-        > 0.85
-    )
+    assert evaluate.progressive_val_score(datasets.Phishing(), pipeline, metrics.Accuracy()).get() > 0.85
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -62,17 +50,12 @@ def test_every_shape_of_batch_is_the_same_events(shape):
     expected.learn_many(COLUMNS, LABELS)
     model.learn_many(shape(), pd.Series(LABELS))
     assert model.digest == expected.digest
-    assert np.array_equal(
-        np.asarray(model.predict_proba_many(shape())), expected.predict_proba_many(COLUMNS)
-    )
+    assert np.array_equal(np.asarray(model.predict_proba_many(shape())), expected.predict_proba_many(COLUMNS))
     assert len(model.predict_many(shape())) == 4
 
 
 def test_a_frame_in_gives_a_frame_out_and_other_columns_are_ignored():
-    frame, model = (
-        pd.DataFrame({"a": [1.0, 2, 8, 9], "note": list("wxyz")}, index=[7, 5, 3, 1]),
-        NaiveBayes(),
-    )
+    frame, model = (pd.DataFrame({"a": [1.0, 2, 8, 9], "note": list("wxyz")}, index=[7, 5, 3, 1]), NaiveBayes())
     model.learn_many(frame, np.array([10, 10, 2, 2]))
     probabilities = model.predict_proba_many(frame)
     assert (list(probabilities.index), list(probabilities.columns)) == ([7, 5, 3, 1], [2, 10])
@@ -94,10 +77,7 @@ def test_labels_keep_their_type_through_a_snapshot(labels, tmp_path):
 def test_a_class_is_its_labels_text(labels):
     model = NaiveBayes()
     model.learn_many({"x": [1] * 4}, labels)
-    assert {repr(label): count for label, count in model.class_counts.items()} == {
-        "'1'": 3,
-        "True": 1,
-    }
+    assert {repr(label): count for label, count in model.class_counts.items()} == {"'1'": 3, "True": 1}
 
 
 @pytest.mark.parametrize(
@@ -133,12 +113,7 @@ def test_the_callers_arrays_are_not_kept():
 
 
 @pytest.mark.parametrize(
-    "duplicate",
-    [
-        copy.deepcopy,
-        lambda m: pickle.loads(pickle.dumps(m)),
-        lambda m: m.clone(include_attributes=True),
-    ],
+    "duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), lambda m: m.clone(include_attributes=True)]
 )
 def test_copies_are_whole_and_independent(duplicate):
     model = NaiveBayes(FIELDS["words"])
@@ -169,18 +144,14 @@ def test_reasons_for_review():
 def test_a_target_error_is_met_among_accepted_answers(priors):
     model = trained(FIELDS["mixed"], learnable(4000), priors=priors)
     rows, labels, _ = map(list, zip(*learnable(6000, seed=1), strict=True))
-    accepted = np.array(
-        [reason is None for reason in model.review_many(rows, Review(target_error=0.05))]
-    )
+    accepted = np.array([reason is None for reason in model.review_many(rows, Review(target_error=0.05))])
     wrong = model.predict_many(rows) != np.array(labels, object)
     assert wrong.mean() > 0.12
     assert 0.03 < wrong[accepted].mean() < 0.065
     assert accepted.mean() > 0.3
 
 
-@pytest.mark.parametrize(
-    "table", [{"x": np.ones((50, 20))}, pd.DataFrame(np.ones((50, 2)), columns=["a", "a"])]
-)
+@pytest.mark.parametrize("table", [{"x": np.ones((50, 20))}, pd.DataFrame(np.ones((50, 2)), columns=["a", "a"])])
 def test_a_table_of_the_wrong_shape_is_refused(table):
     model = NaiveBayes()
     model.learn_many(np.eye(20), range(20))
@@ -190,18 +161,10 @@ def test_a_table_of_the_wrong_shape_is_refused(table):
 
 def test_each_row_finds_a_field_at_its_path_or_else_by_name():
     fields = {"body": Multinomial(path="message.text", n=1), "user": Gaussian(path="user.age")}
-    rows = [
-        {"body": "a"},
-        {"body": "no", "message": {"text": "b"}},
-        {"user": {"age": 3, "id": 7}},
-        {"user": {"id": 8}},
-    ]
+    rows = [{"body": "a"}, {"body": "no", "message": {"text": "b"}}, {"user": {"age": 3, "id": 7}}, {"user": {"id": 8}}]
     together, singly = NaiveBayes(fields), NaiveBayes(fields)
     together.learn_many(rows, ["y"] * 4)
     for row in rows:
         singly.learn_one(row, "y")
     assert together.digest == singly.digest
-    assert (set(together.counts("body")), together.means("user")) == (
-        {"a", "b"},
-        {"user": {"y": 3.0}},
-    )
+    assert (set(together.counts("body")), together.means("user")) == ({"a", "b"}, {"user": {"y": 3.0}})

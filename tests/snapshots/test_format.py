@@ -22,9 +22,7 @@ def saved(tmp_path):
 
 def test_format_1_opens_whole_and_still_counts_alike(tmp_path):
     """The stored file holds `learnable(40)` in every kind of field. It must never be rewritten."""
-    (tmp_path / "old.snb").write_bytes(
-        base64.b64decode(Path(__file__).with_name("format-1.base64").read_text())
-    )
+    (tmp_path / "old.snb").write_bytes(base64.b64decode(Path(__file__).with_name("format-1.base64").read_text()))
     old = stream_nb.load(tmp_path / "old.snb")
     new, rows = trained(old.fields, learnable(40)), [x for x, _, _ in learnable(10, seed=1)]
     assert {field.kind for field in old.fields.values()} == {
@@ -65,9 +63,7 @@ def test_the_last_few_are_kept_and_a_slow_replica_removes_no_newer_one(saved, tm
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
-def test_a_full_or_read_only_disk_leaves_the_old_file_and_no_litter(
-    saved, tmp_path, monkeypatch, code
-):
+def test_a_full_or_read_only_disk_leaves_the_old_file_and_no_litter(saved, tmp_path, monkeypatch, code):
     def fail(descriptor):
         raise OSError(code, os.strerror(code))
 

@@ -5,11 +5,12 @@ import socketserver
 import ssl
 import threading
 
+import kafka
 import pytest
 import trustme
 
 from stream_nb.demo.processes import free_port, wait_for
-from stream_nb.errors import BrokerError, InvalidSetting, OffsetOutOfRange, RecordTooLarge
+from stream_nb.errors import BrokerError, BrokerRefusal, InvalidSetting, OffsetOutOfRange, RecordTooLarge
 from stream_nb.transport import client_for
 from stream_nb.transport.base import Messages
 from stream_nb.transport.settings import KafkaSettings, Tls
@@ -53,26 +54,17 @@ def test_only_committed_records_are_read_and_positions_pass_the_markers(rig):
         producer.send(rig.messages("labels", [b"aborted"], partition=0))
         producer.flush()
         with rig.client.consumer() as stable, rig.client.consumer(uncommitted=True) as whole:
-            assert (stable.latest([partition]), whole.latest([partition])) == (
-                {partition: 2},
-                {partition: 3},
-            )
+            assert (stable.latest([partition]), whole.latest([partition])) == ({partition: 2}, {partition: 3})
     with rig.client.consumer() as consumer:
         consumer.assign({partition: 0})
         assert drain(consumer, 1) == [b"kept"]
-        wait_for(
-            lambda: not consumer.poll(0.1) and consumer.positions() == {partition: 4},
-            "the last marker",
-        )
+        wait_for(lambda: not consumer.poll(0.1) and consumer.positions() == {partition: 4}, "the last marker")
 
 
 def test_a_transaction_commits_the_groups_offsets(rig):
     rig.send("queries", [b"1", b"2"], partition=1)
     offsets = {(rig.topic("queries"), 1): 2}
-    with (
-        rig.client.producer(rig.name) as producer,
-        rig.client.consumer(rig.name, member=True) as consumer,
-    ):
+    with rig.client.producer(rig.name) as producer, rig.client.consumer(rig.name, member=True) as consumer:
         consumer.subscribe([rig.topic("queries")], dict)
         drain(consumer, 2)
         assert consumer.assignment() == rig.partitions("queries")
@@ -104,31 +96,20 @@ def test_an_offset_that_is_gone_is_never_skipped(rig):
 
 def test_asking_about_a_topic_does_not_create_it(rig):
     for _ in range(2):
-        assert list(rig.cluster.describe([rig.topic("absent"), rig.topic("labels")])) == [
-            rig.topic("labels")
-        ]
+        assert list(rig.cluster.describe([rig.topic("absent"), rig.topic("labels")])) == [rig.topic("labels")]
 
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_no_broker_is_one_line_with_the_cause(client):
-    settings = KafkaSettings(
-        bootstrap_servers=f"127.0.0.1:{free_port()}", group="g", client=client, timeout_seconds=1
-    )
-    with pytest.raises(
-        BrokerError,
-        match=r"(?i)cannot connect to Kafka at .*refused.*check kafka.bootstrap_servers",
-    ):
+    settings = KafkaSettings(bootstrap_servers=f"127.0.0.1:{free_port()}", group="g", client=client, timeout_seconds=1)
+    with pytest.raises(BrokerError, match=r"(?i)cannot connect to Kafka at .*refused.*check kafka.bootstrap_servers"):
         client_for(settings).cluster()
 
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
-@pytest.mark.parametrize(
-    "option", ["enable_auto_commit", "isolation.level", "acks", "no_such_option"]
-)
+@pytest.mark.parametrize("option", ["enable_auto_commit", "isolation.level", "acks", "no_such_option"])
 def test_options_cannot_undo_the_guarantees(client, option):
-    settings = KafkaSettings(
-        bootstrap_servers="127.0.0.1:1", group="g", client=client, options={option: "hunter2"}
-    )
+    settings = KafkaSettings(bootstrap_servers="127.0.0.1:1", group="g", client=client, options={option: "hunter2"})
     with pytest.raises(InvalidSetting, match=option) as refused:
         client_for(settings).cluster()
     assert "hunter2" not in str(refused.value)
@@ -138,33 +119,34 @@ def test_options_cannot_undo_the_guarantees(client, option):
 @pytest.mark.parametrize("fault", ["another authority", "another host"])
 def test_a_certificate_that_does_not_fit_is_refused(client, fault, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert(
-        "kafka.example.com" if fault == "another host" else "127.0.0.1"
-    ).configure_cert(context)
-    (authority if fault == "another host" else trustme.CA()).cert_pem.write_to_path(
-        tmp_path / "ca.pem"
-    )
+    authority.issue_cert("kafka.example.com" if fault == "another host" else "127.0.0.1").configure_cert(context)
+    (authority if fault == "another host" else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
     requests = []
 
     def shake_hands(connection, *_):
-        with (
-            contextlib.suppress(OSError),
-            context.wrap_socket(connection, server_side=True) as secured,
-        ):
+        with contextlib.suppress(OSError), context.wrap_socket(connection, server_side=True) as secured:
             requests.append(secured.recv(1))
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), shake_hands) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        address, tls = (
-            f"127.0.0.1:{server.server_address[1]}",
-            Tls(ca_file=str(tmp_path / "ca.pem")),
-        )
-        settings = KafkaSettings(
-            bootstrap_servers=address, group="g", client=client, tls=tls, timeout_seconds=2
-        )
-        with pytest.raises(
-            BrokerError, match=r"certificate verify failed.*check the files in \[kafka.tls\]"
-        ):
+        address, tls = (f"127.0.0.1:{server.server_address[1]}", Tls(ca_file=str(tmp_path / "ca.pem")))
+        settings = KafkaSettings(bootstrap_servers=address, group="g", client=client, tls=tls, timeout_seconds=2)
+        with pytest.raises(BrokerError, match=r"certificate verify failed.*check the files in \[kafka.tls\]"):
             client_for(settings).cluster()
         server.shutdown()
     assert not any(requests)
+
+
+@needs_apache_kafka("rewrites header names")
+def test_a_header_name_that_is_not_utf8_is_survived_or_named(rig):
+    class Garbled(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    with kafka.KafkaProducer(bootstrap_servers=rig.address) as producer:
+        producer.send(rig.topic("queries"), b"value", headers=[(Garbled("ab"), b"x")], partition=0).get(30)
+    if rig.client_name == "confluent":
+        assert rig.records("queries", 1) == [{"key": None, "value": b"value", "headers": {}}]
+    else:
+        with pytest.raises(BrokerRefusal, match=r"not UTF-8, .*queries/0:0"):
+            rig.records("queries", 1)

@@ -21,9 +21,7 @@ MIXED = {
 
 
 def test_the_worker_agrees_with_train_and_predict(rig, cli):
-    events = [
-        {"id": f"e{n}", "message": x, "label": y} for n, (x, y, _) in enumerate(learnable(3000))
-    ]
+    events = [{"id": f"e{n}", "message": x, "label": y} for n, (x, y, _) in enumerate(learnable(3000))]
     rig.configure(model={"fields": MIXED}, output={"explain": 2, "carry": ["message.kinds"]})
     config, labels, queries = (
         rig.config(),
@@ -71,14 +69,8 @@ def test_from_an_empty_model_to_a_calibrated_one(rig):
         wait_for(lambda: worker.metric("calibrated"), "a refit")
     worker.wait_for_labels(900)
     answer = rig.ask("Hello, my invoice was charged twice.")
-    assert (answer["label"], answer["decision"], answer["calibrated"]) == (
-        "billing",
-        "accept",
-        True,
-    )
-    assert list(answer["probabilities"].values()) == sorted(
-        answer["probabilities"].values(), reverse=True
-    )
+    assert (answer["label"], answer["decision"], answer["calibrated"]) == ("billing", "accept", True)
+    assert list(answer["probabilities"].values()) == sorted(answer["probabilities"].values(), reverse=True)
     assert worker.metric("live_accuracy") > 0.8
     assert (
         worker.metric("predictions_total", decision="review")
@@ -90,13 +82,7 @@ def test_from_an_empty_model_to_a_calibrated_one(rig):
 
 
 def test_bad_input_goes_to_dead_letters_and_the_rest_goes_on(rig):
-    rig.configure(
-        model={
-            "fields": {"n": {"kind": "gaussian"}},
-            "classes": ["a", "b"],
-            "limits": {"event_bytes": 5000},
-        }
-    )
+    rig.configure(model={"fields": {"n": {"kind": "gaussian"}}, "classes": ["a", "b"], "limits": {"event_bytes": 5000}})
     bad = {
         b"\xff\xfe secret": "undecodable",
         b'["secret"]': "undecodable",
@@ -123,18 +109,11 @@ def test_bad_input_goes_to_dead_letters_and_the_rest_goes_on(rig):
 
     letters = rig.records("dead_letters", len(bad) + len(bad_labels))
     for role, expected in (("labels", bad_labels), ("queries", bad)):
-        ours = [
-            letter
-            for letter in letters
-            if letter["headers"]["stream_nb.topic"] == rig.topic(role).encode()
-        ]
+        ours = [letter for letter in letters if letter["headers"]["stream_nb.topic"] == rig.topic(role).encode()]
         assert [
-            (letter["key"], letter["value"], letter["headers"]["stream_nb.reason"].decode())
-            for letter in ours
+            (letter["key"], letter["value"], letter["headers"]["stream_nb.reason"].decode()) for letter in ours
         ] == [(b"key", value, reason) for value, reason in expected.items()]
-        assert [int(letter["headers"]["stream_nb.offset"]) for letter in ours] == list(
-            range(2, 2 + len(expected))
-        )
+        assert [int(letter["headers"]["stream_nb.offset"]) for letter in ours] == list(range(2, 2 + len(expected)))
     assert worker.metric("dead_letters_total", reason="undecodable") == 8
     assert worker.stop() == 0
     assert "secret" not in worker.log
@@ -148,22 +127,13 @@ def test_bad_input_goes_to_dead_letters_and_the_rest_goes_on(rig):
 def test_messagepack_carries_any_bytes_and_compressed_topics_are_read(rig):
     import kafka  # noqa: PLC0415
 
-    rig.configure(
-        events={"format": "msgpack", "id": "meta.id"}, model={"fields": {"text": {"mode": "byte"}}}
-    )
+    rig.configure(events={"format": "msgpack", "id": "meta.id"}, model={"fields": {"text": {"mode": "byte"}}})
     for number, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
         with kafka.KafkaProducer(bootstrap_servers=rig.address, compression_type=codec) as producer:
-            producer.send(
-                rig.topic("labels"),
-                msgpack.packb({"text": bytes([250 + number]) * 500, "label": number}),
-            )
+            producer.send(rig.topic("labels"), msgpack.packb({"text": bytes([250 + number]) * 500, "label": number}))
     rig.start()
     rig.send(
-        "queries",
-        [
-            msgpack.packb({"meta": {"id": b"\0"}, "text": b"\xfc"}),
-            msgpack.packb({"text": float("inf")}),
-        ],
+        "queries", [msgpack.packb({"meta": {"id": b"\0"}, "text": b"\xfc"}), msgpack.packb({"text": float("inf")})]
     )
     answer = msgpack.unpackb(rig.records("predictions", 1)[0]["value"])
     assert (answer["id"], answer["label"], answer["labels_learned"]) == (b"\0", "2", 4)
@@ -177,14 +147,10 @@ def test_what_is_too_large_for_kafka_is_cut_short_and_says_so(rig, delivery):
         rig.create(role, max_message_bytes="300000")
     topics = {"dead_letters": rig.topic("small-letters"), "predictions": rig.topic("small-answers")}
     rig.send("labels", [b"?" * 900_000])
-    rig.send(
-        "queries", [{"id": "x" * 900_000, "text": "a"}, {"id": "after", "text": "a"}], partition=0
-    )
+    rig.send("queries", [{"id": "x" * 900_000, "text": "a"}, {"id": "after", "text": "a"}], partition=0)
     rig.start(topics=topics, kafka={"delivery": delivery})
     rig.answers(["after"], "small-answers")
-    letters = {
-        letter["headers"]["stream_nb.reason"]: letter for letter in rig.records("small-letters", 2)
-    }
+    letters = {letter["headers"]["stream_nb.reason"]: letter for letter in rig.records("small-letters", 2)}
     assert letters[b"undecodable"]["headers"]["stream_nb.truncated"] == b"900000"
     assert letters[b"undecodable"]["value"].startswith(b"?" * 200_000)
     assert b"prediction is too large" in letters[b"too_large"]["headers"]["stream_nb.error"]
@@ -214,8 +180,7 @@ def test_a_full_model_pauses_learning_and_resumes_with_nothing_lost(rig):
     rig.send("labels", events, partition=1)
     worker = rig.start(model={"limits": {"ngrams": 100}})
     assert (
-        "learning is paused: field 'text' has reached model.limits.ngrams, 100 at partition 1 offset 100"
-        in worker.log
+        "learning is paused: field 'text' has reached model.limits.ngrams, 100 at partition 1 offset 100" in worker.log
     )
     assert (rig.ask()["labels_learned"], worker.metric("learning_paused")) == (100, 1)
     wait_for(lambda: worker.metric("lag_records", topic=rig.topic("labels")) == 200, "lag")

@@ -30,25 +30,14 @@ def test_kill_9_at_random_moments_loses_no_label_and_counts_none_twice(rig):
         wait_for(lambda: worker.metric("labels_learned") >= moment, "labels")  # noqa: B023
         worker.kill()
     assert rig.start().stop() == 0
-    assert rig.snapshot()["classes"] == {
-        c: sum(e["label"] == c for e in events) for c in {e["label"] for e in events}
-    }
+    assert rig.snapshot()["classes"] == {c: sum(e["label"] == c for e in events) for c in {e["label"] for e in events}}
     assert rig.snapshot()["digest"] == rig.one_pass(events)
     assert len(list((rig.folder / "state").glob("*.snb"))) <= 4
     assert {file.stat().st_mode & 0o777 for file in (rig.folder / "state").iterdir()} == {0o600}
 
 
 def test_three_replicas_under_chaos(rig):
-    arguments = [
-        "--broker",
-        rig.address,
-        "--client",
-        rig.client_name,
-        "--events",
-        "6000",
-        "--kills",
-        "3",
-    ]
+    arguments = ["--broker", rig.address, "--client", rig.client_name, "--events", "6000", "--kills", "3"]
     outcome = chaos.main(arguments)
     assert outcome.problems == []
     assert (outcome.answered, outcome.answered_twice, len(set(outcome.digests))) == (6000, 0, 1)
@@ -57,18 +46,13 @@ def test_three_replicas_under_chaos(rig):
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
 def test_a_broker_that_goes_away_and_comes_back(rig, gate, delivery):
     events = tickets(200)
-    worker = rig.start(
-        kafka={"bootstrap_servers": gate.address, "timeout_seconds": 1, "delivery": delivery}
-    )
+    worker = rig.start(kafka={"bootstrap_servers": gate.address, "timeout_seconds": 1, "delivery": delivery})
     rig.send("labels", events[:100])
     rig.ask()
     gate.cut()
     rig.send("labels", events[100:])
     rig.send("queries", waiting := queries("q"))
-    wait_for(
-        lambda: worker.metric("broker_errors_total") and not worker.metric("broker_up"),
-        "the outage to show",
-    )
+    wait_for(lambda: worker.metric("broker_errors_total") and not worker.metric("broker_up"), "the outage to show")
     assert worker.get("/healthz")[0] == 200
     gate.down = False
     rig.answers(ids(waiting))
@@ -161,12 +145,7 @@ def test_replicas_join_and_leave_in_mid_flow(rig, delivery):
 def test_a_dead_replicas_queries_go_to_another(rig):
     timeout = "session_timeout_ms" if rig.client_name == "kafka-python" else "session.timeout.ms"
     first, second = (rig.start(replica=name, kafka={"options": {timeout: 6000}}) for name in "ab")
-    wait_for(
-        lambda: (
-            rig.ask() and first.metric("predictions_total") and second.metric("predictions_total")
-        ),
-        "sharing",
-    )
+    wait_for(lambda: rig.ask() and first.metric("predictions_total") and second.metric("predictions_total"), "sharing")
     first.kill()
     rig.send("queries", orphaned := queries("q"))
     rig.answers(ids(orphaned))
@@ -177,9 +156,7 @@ def test_partitions_added_while_running_are_picked_up(rig):
     rig.ask()
     with rig.admin() as admin:
         admin.create_partitions({rig.topic(role): 5 for role in ("labels", "queries")})
-    wait_for(
-        lambda: len(rig.partitions("labels")) == len(rig.partitions("queries")) == 5, "partitions"
-    )
+    wait_for(lambda: len(rig.partitions("labels")) == len(rig.partitions("queries")) == 5, "partitions")
     with rig.client.producer() as producer:
         producer.send(rig.messages("labels", tickets(10), partition=4))
         producer.send(rig.messages("queries", [{"id": "new", "text": "a"}], partition=4))

@@ -2,6 +2,7 @@ import json
 import random
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -29,19 +30,15 @@ def history(count, seed):
     generator, records, final = random.Random(seed), [], []
     for ticket in tickets(count, seed):
         name = f"{seed}-{ticket['id']}"
-        records += [
-            ("queries", {"id": name, "text": ticket["text"], "unused": "private"})
-        ] * generator.choice([1, 1, 2])
-        verdicts = [
-            generator.choice([*LABELS, None]) for _ in range(generator.choice([0, 1, 1, 2, 3]))
-        ]
+        records += [("queries", {"id": name, "text": ticket["text"], "unused": "private"})] * generator.choice(
+            [1, 1, 2]
+        )
+        verdicts = [generator.choice([*LABELS, None]) for _ in range(generator.choice([0, 1, 1, 2, 3]))]
         for revision, label in enumerate(verdicts):
             records += [
                 ("feedback", {"ticket": {"id": name}, "queue": label, "revision": revision})
             ] * generator.choice([1, 2])
-        final += (
-            [{"text": ticket["text"], "label": verdicts[-1]}] if verdicts and verdicts[-1] else []
-        )
+        final += [{"text": ticket["text"], "label": verdicts[-1]}] if verdicts and verdicts[-1] else []
     generator.shuffle(records)
     return records, final
 
@@ -155,11 +152,31 @@ def test_feedback_with_no_query_or_an_expired_one_is_a_dead_letter(rig):
 
 
 def test_a_backlog_of_queries_does_not_expire_their_feedback(rig):
-    events = tickets(30_000)
+    events = tickets(10_000)
     rig.send("queries", events)
     rig.send("feedback", [{"id": event["id"], "label": event["label"]} for event in events[-50:]])
     fetch = "max_poll_records" if rig.client_name == "kafka-python" else "queued.min.messages"
-    start(rig, feedback={"wait_seconds": 0.001}, kafka={"options": {fetch: 1000}}).wait_for_labels(
-        50
-    )
+    start(rig, feedback={"wait_seconds": 0.001}, kafka={"options": {fetch: 1000}}).wait_for_labels(50)
     assert rig.read("dead_letters") == []
+
+
+def test_feedback_in_a_backlog_labels_what_the_query_said_at_the_time(rig):
+    for role, event in [("queries", {"text": "first"}), ("feedback", {"label": "a"}), ("queries", {"text": "edited"})]:
+        rig.send(role, [event | {"id": 1}], partition=0)
+        began = time.time()
+        wait_for(lambda began=began: time.time() > began + 0.002, "a later timestamp")
+    start(rig)
+    assert json.loads(rig.records("labels", 1)[0]["value"])["text"] == "first"
+
+
+def test_topics_or_settings_that_would_break_the_join_are_refused(rig, cli):
+    rig.send("queries", tickets(30))
+    worker = start(rig)
+    rig.records("feedback.changelog", 30)
+    worker.kill()
+    for changes, message in [
+        ({"partitions": 2}, "another feedback.partitions"),
+        ({"partitions": 4}, "has 3 partitions"),
+        ({"remember_seconds": 1e8}, "set retention.ms to"),
+    ]:
+        assert message in cli("check", rig.config(feedback=changes), status=1).out

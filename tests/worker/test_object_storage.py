@@ -1,5 +1,6 @@
 """Against a real S3 server on loopback, with explicit keys and no look-up of instance metadata."""
 
+import socket
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ from stream_nb.demo.processes import Child, free_port
 from stream_nb.errors import SnapshotError
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings, Multinomial
+from stream_nb.snapshots import storage
 from stream_nb.snapshots.format import Snapshot
 from stream_nb.snapshots.location import Location, read_snapshot
 from stream_nb.snapshots.summary import summarise
@@ -21,8 +23,7 @@ def s3(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "s3-secret"}
     with Child(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
-        tmp_path / "s3.log",
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], tmp_path / "s3.log"
     ) as server:
         server.wait_for_log("Running on")
         s3fs.S3FileSystem(**options).mkdir("models")
@@ -49,3 +50,12 @@ def test_a_worker_with_no_disk_recovers_from_a_bucket(rig, s3):
     assert not Location(url, s3).begin(empty)
     with pytest.raises(SnapshotError, match="cannot write s3://no-such-bucket"):
         Location("s3://no-such-bucket/spam", s3).begin(empty)
+
+
+def test_an_upload_to_a_store_that_has_stalled_fails(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(storage, "UPLOAD_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = {"endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}", "key": "a", "secret": "b"}
+        with pytest.raises(SnapshotError, match=r"cannot write .*Timeout"):
+            storage.Storage(options).write("s3://models/m.snb", b"data")

@@ -18,7 +18,4 @@ from stream_nb.worker.quality import DriftAlarm
 def test_one_alert_for_each_rise_in_the_error_rate(rates, alerts, seed):
     errors = np.random.default_rng(seed).random(5000 * len(rates)) < np.repeat(rates, 5000)
     alarm = DriftAlarm()
-    assert (
-        sum(len(alarm.observe(part.astype(float).tolist())) for part in np.array_split(errors, 70))
-        == alerts
-    )
+    assert sum(len(alarm.observe(part.astype(float).tolist())) for part in np.array_split(errors, 70)) == alerts

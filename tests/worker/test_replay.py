@@ -6,7 +6,8 @@ import pytest
 
 from stream_nb.config import Config
 from stream_nb.errors import StreamNBError
-from stream_nb.worker import replay
+from stream_nb.worker.replay import Replay
+from stream_nb.worker.replay_range import Request
 from tests.commands import write
 from tests.rig import tickets
 
@@ -21,16 +22,7 @@ def test_merged_parts_equal_a_full_replay_and_the_live_worker(rig, cli):
     assert "1 undecodable" in cli("replay", config, "--out", "full.snb").err
     cli("replay", config, "--out", "early.snb", "--to-offset", "500")
     cli("replay", config, "--out", "late-0.snb", "--from-offset", "500", "--partitions", "0")
-    cli(
-        "replay",
-        config,
-        "--out",
-        "late-12.snb",
-        "--from-offset",
-        "1:500,2:500",
-        "--partitions",
-        "1,2",
-    )
+    cli("replay", config, "--out", "late-12.snb", "--from-offset", "1:500,2:500", "--partitions", "1,2")
     cli("merge", "late-12.snb", "early.snb", "late-0.snb", "--out", "merged.snb")
     assert digest(cli, "merged.snb") == digest(cli, "full.snb") == rig.one_pass(events)
     probes = write("q.jsonl", events[:20])
@@ -44,10 +36,7 @@ def test_merged_parts_equal_a_full_replay_and_the_live_worker(rig, cli):
     assert "lacks all of partition 0" in cli("check", config, "--from", "late-12.snb", status=1).out
     cli("replay", config, "--out", "later.snb", "--from-offset", "600")
     cli("merge", "early.snb", "later.snb", "--out", "holed.snb")
-    assert (
-        "lacks offsets 500 to 599 of partition 0"
-        in cli("check", config, "--from", "holed.snb", status=1).out
-    )
+    assert "lacks offsets 500 to 599 of partition 0" in cli("check", config, "--from", "holed.snb", status=1).out
 
     rig.send("labels", more := tickets(50, seed=9))
     assert rig.start("--from", rig.folder / "merged.snb").stop() == 0
@@ -63,32 +52,30 @@ def test_replay_from_a_time_forgets_what_came_before(rig, cli):
     rig.send("labels", new, partition=1)
     cli("replay", rig.config(), "--out", "new.snb", "--since", moment.isoformat())
     cli("replay", rig.config(), "--out", "old.snb", "--until", moment.isoformat())
-    assert (digest(cli, "old.snb"), digest(cli, "new.snb")) == (
-        rig.one_pass(old),
-        rig.one_pass(new),
-    )
+    assert (digest(cli, "old.snb"), digest(cli, "new.snb")) == (rig.one_pass(old), rig.one_pass(new))
     assert "would start with 30 labels" in cli("check", rig.config(), "--from", "new.snb").out
+
+    rig.delete_before("labels", 1, rig.snapshot("old.snb")["offsets"][1] + 10)
+    arguments = ("replay", rig.config(), "--out", "rest.snb", "--since", moment.isoformat())
+    assert "--from-offset earliest" in cli(*arguments, status=1).err
+    cli(*arguments, "--from-offset", "earliest")
+    assert digest(cli, "rest.snb") == rig.one_pass(new[10:])
 
 
 def test_an_interrupted_replay_carries_on_to_the_same_end(rig, cli):
     events = [{"text": f"token{n}", "label": "a"} for n in range(500)]
     rig.configure(model={"fields": {"text": {"n": 1}}})
     rig.send("labels", events)
-    stopped = cli(
-        "replay", rig.config(model={"limits": {"ngrams": 200}}), "--out", "m.snb", status=1
-    )
+    stopped = cli("replay", rig.config(model={"limits": {"ngrams": 200}}), "--out", "m.snb", status=1)
     assert "Run the same command again" in stopped.err
     rig.send("labels", tickets(5))
 
     stop = threading.Event()
     stop.set()
-    job = replay.Replay(Config(rig.config()).worker(), replay.Request(), "m.snb")
+    job = Replay(Config(rig.config()).worker(), Request(), "m.snb")
     with pytest.raises(StreamNBError, match="interrupted"):
         job.run(stop, print, print)
-    assert (
-        "asked for another range"
-        in cli("replay", rig.config(), "--out", "m.snb", "--partitions", "0", status=1).err
-    )
+    assert "asked for another range" in cli("replay", rig.config(), "--out", "m.snb", "--partitions", "0", status=1).err
     assert "Carrying on with 300 offsets" in cli("replay", rig.config(), "--out", "m.snb").err
     assert digest(cli, "m.snb") == rig.one_pass(events)
     assert not list(rig.folder.glob("*partial*"))

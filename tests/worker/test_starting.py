@@ -29,13 +29,9 @@ def test_one_clear_line_for_a_bad_config_a_missing_topic_or_no_broker(rig):
         "model.fields.text.alpha must be above 0, got 0": rig.launch(
             replica="a", model={"fields": {"text": {"alpha": 0}}}
         ),
-        f"Kafka has no topic {rig.topic('absent')}": rig.launch(
-            replica="b", topics={"labels": rig.topic("absent")}
-        ),
+        f"Kafka has no topic {rig.topic('absent')}": rig.launch(replica="b", topics={"labels": rig.topic("absent")}),
         "cannot connect to Kafka": rig.launch(
-            replica="c",
-            kafka={"bootstrap_servers": f"127.0.0.1:{free_port()}", "timeout_seconds": 1},
-            http=None,
+            replica="c", kafka={"bootstrap_servers": f"127.0.0.1:{free_port()}", "timeout_seconds": 1}, http=None
         ),
     }
     for message, worker in workers.items():
@@ -53,9 +49,7 @@ def test_a_trained_snapshot_needs_to_be_told_where_to_start_once(rig, cli, start
     rig.start("--start", start).kill()
     rig.send("labels", later)
     assert rig.start(*["--start", "end"] * (start == "end")).stop() == 0
-    assert rig.snapshot()["digest"] == rig.one_pass(
-        history + in_topic * (start == "beginning") + later
-    )
+    assert rig.snapshot()["digest"] == rig.one_pass(history + in_topic * (start == "beginning") + later)
 
 
 def test_replicas_that_start_together_agree_on_where(rig, cli):
@@ -65,11 +59,7 @@ def test_replicas_that_start_together_agree_on_where(rig, cli):
 
     def begin():
         location = Location(settings.snapshots.location)
-        starts.append(
-            resume(
-                settings, rig.client, location, topic, Start("seed.snb", "end")
-            ).coverage.next_offsets
-        )
+        starts.append(resume(settings, rig.client, location, topic, Start("seed.snb", "end")).coverage.next_offsets)
 
     threads = [threading.Thread(target=begin) for _ in range(5)]
     for thread in threads:
@@ -82,20 +72,11 @@ def test_replicas_that_start_together_agree_on_where(rig, cli):
 
 def test_imported_counts_serve_uncalibrated_and_go_on_learning(rig, cli):
     rig.configure(model={"priors": "proportional", "fields": {"text": {"mode": "token"}}})
-    cli(
-        "counts",
-        "import",
-        rig.config(),
-        write("t.tsv", "good\t1\t10\nbad\t0\t10\n"),
-        "--out",
-        "seed.snb",
-    )
+    cli("counts", "import", rig.config(), write("t.tsv", "good\t1\t10\nbad\t0\t10\n"), "--out", "seed.snb")
     assert "say nothing of events" in complaint(
         cli, rig.config(model={"priors": "events"}), "--from", "seed.snb", "--start", "end"
     )
-    rig.send(
-        "labels", [{"text": "great great", "label": 1}] * 40 + [{"text": "awful", "label": 0}] * 40
-    )
+    rig.send("labels", [{"text": "great great", "label": 1}] * 40 + [{"text": "awful", "label": 0}] * 40)
     rig.start("--from", rig.folder / "seed.snb", "--start", "beginning")
     answer = rig.ask("bad awful")
     assert (answer["label"], answer["calibrated"], answer["decision"]) == ("0", False, "accept")
@@ -154,21 +135,15 @@ def test_only_settings_that_leave_the_statistics_alone_may_change(rig, cli):
         ({"model": {"classes": classes[:2]}}, "it has the class 'login'"),
         ({"model": {"limits": {"event_bytes": 999}}}, "event_bytes"),
         ({"events": {"weight": "copies"}}, "events.weight is"),
-        (
-            {"topics": {"labels": rig.topic("dead_letters"), "dead_letters": rig.topic("labels")}},
-            "was learned from",
-        ),
+        ({"topics": {"labels": rig.topic("dead_letters"), "dead_letters": rig.topic("labels")}}, "was learned from"),
     ]:
         assert message in complaint(cli, rig.config(**changes))
 
     rig.configure(
-        model={"priors": "uniform", "calibration": "isotonic", "fields": {"text": {"alpha": 2}}},
-        output={"top": 1},
+        model={"priors": "uniform", "calibration": "isotonic", "fields": {"text": {"alpha": 2}}}, output={"top": 1}
     )
     rig.start()
-    cli(
-        "train", rig.config(), write("all.jsonl", tickets(200)), "--out", "m.snb", "--skip-bad-rows"
-    )
+    cli("train", rig.config(), write("all.jsonl", tickets(200)), "--out", "m.snb", "--skip-bad-rows")
     (expected,) = cli("predict", "m.snb", write("q.jsonl", [{"text": "my driver"}])).rows
     assert rig.ask("my driver")["probabilities"] == expected["probabilities"]
 

@@ -124,6 +124,4 @@ class Field(abc.ABC):
         """The non-zero counts, by what is counted and then by class."""
 
     def full(self, limit: str) -> LimitReached:
-        return LimitReached(
-            f"field {self.name!r} has reached model.limits.{limit}, {getattr(self.limits, limit)}"
-        )
+        return LimitReached(f"field {self.name!r} has reached model.limits.{limit}, {getattr(self.limits, limit)}")

@@ -30,9 +30,7 @@ class BernoulliField(TextField):
 
     def learn(self, items: Grams, places: Ids, classes: Ints, weights: Ints) -> None:
         super().learn(items, places, classes, weights)
-        np.add.at(
-            self._documents, classes, weights * ~items.missing if len(items.missing) else weights
-        )
+        np.add.at(self._documents, classes, weights * ~items.missing if len(items.missing) else weights)
 
     def _add(self, ids: Ids, offsets: Ints, classes: Ints, weights: Ints) -> None:
         before, sizes = np.empty(len(ids), np.int64), np.diff(offsets)
@@ -46,13 +44,7 @@ class BernoulliField(TextField):
         super().refresh(order)
         table, tally = self.table, self._count_of_counts
         self._absence = _sum_absence(
-            tally.codes,
-            tally.counts,
-            self._documents,
-            table.sizes[0],
-            table.logs,
-            table.alpha,
-            order,
+            tally.codes, tally.counts, self._documents, table.sizes[0], table.logs, table.alpha, order
         )
 
     def evidence(self, items: Grams, tempered: bool, familiar: Ints | None = None) -> Evidence:
@@ -77,13 +69,7 @@ class BernoulliField(TextField):
 
 @kernel
 def _sum_absence(
-    counts: Ints,
-    tallies: Ints,
-    documents: Ints,
-    vocabulary: int,
-    logs: Floats,
-    alpha: float,
-    order: Ints,
+    counts: Ints, tallies: Ints, documents: Ints, vocabulary: int, logs: Floats, alpha: float, order: Ints
 ) -> Floats:
     """The evidence of a text with no n-grams: the sum over the vocabulary of log(1 - P(w | c)).
 
@@ -103,14 +89,7 @@ def _sum_absence(
 
 @kernel
 def _score(
-    table: Table,
-    documents: Ints,
-    order: Ints,
-    ids: Ids,
-    offsets: Ints,
-    own: Ints,
-    out: Floats,
-    lengths: Ints,
+    table: Table, documents: Ints, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints
 ) -> None:
     """evidence_c = sum over known n-grams w of log P(w | c) - log(1 - P(w | c))."""
     rows, owners, cells, _, _, _, logs, alpha = table

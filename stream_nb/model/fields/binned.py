@@ -52,9 +52,7 @@ class BinnedField(NumericField):
     def make_room(self, classes: int) -> None:
         self._grid.make_room(classes)
 
-    def learn(
-        self, items: Features, places: tuple[Ints, Ints], classes: Ints, weights: Ints
-    ) -> None:
+    def learn(self, items: Features, places: tuple[Ints, Ints], classes: Ints, weights: Ints) -> None:
         rows, sizes = places
         self._grid.add(rows, np.repeat(classes, sizes), np.repeat(weights, sizes))
 
@@ -71,9 +69,7 @@ class BinnedField(NumericField):
             float(self.settings.alpha),
         )
 
-    def _score(
-        self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
-    ) -> None:
+    def _score(self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats) -> None:
         _score(
             *self._bins,
             float(self.settings.alpha),
@@ -94,13 +90,9 @@ class BinnedField(NumericField):
     def state(self, labels: Sequence[str]) -> dict[str, Any]:
         codes, state = self._grid.codes, dict[str, Any]()
         for name, number in sorted(self.features.items()):
-            part = slice(
-                *np.searchsorted(codes, [number << _CELL_BITS, (number + 1) << _CELL_BITS])
-            )
+            part = slice(*np.searchsorted(codes, [number << _CELL_BITS, (number + 1) << _CELL_BITS]))
             counts, cells = self._grid.counts[part], codes[part] & _CELL_MASK
-            for owner in sorted(
-                np.flatnonzero(counts.any(axis=0)).tolist(), key=labels.__getitem__
-            ):
+            for owner in sorted(np.flatnonzero(counts.any(axis=0)).tolist(), key=labels.__getitem__):
                 used = np.flatnonzero(counts[:, owner])
                 stored = [cells[used].tobytes(), counts[used, owner].tobytes()]
                 state.setdefault(name, {})[labels[owner]] = stored
@@ -171,9 +163,7 @@ def _cut_bins(
         bins = firsts[feature + 1] - firsts[feature]
         for at in range(firsts[feature], firsts[feature + 1]):
             for column in range(len(order)):
-                table[at, column] = _log_share(
-                    tallies[at, column], totals[feature, column], bins, alpha
-                )
+                table[at, column] = _log_share(tallies[at, column], totals[feature, column], bins, alpha)
     return firsts, lowest, tallies, totals, table
 
 
@@ -206,9 +196,7 @@ def _score(
             terms[at], low, span = feature, firsts[feature], bins
             while span > 1:
                 half = span >> 1
-                low += half & (
-                    (lowest[u64(low + half)] - cells[at] - 1) >> 63
-                )  # If it is not above.
+                low += half & ((lowest[u64(low + half)] - cells[at] - 1) >> 63)  # If it is not above.
                 span -= half
             for column in range(out.shape[1]):
                 out[at, column] = table[u64(low), column]

@@ -47,14 +47,7 @@ class CategoricalField(TabularField):
         # Only the pairs of feature and value that occur are spelled out.
         size = len(column.categories)
         pairs, codes = factorise(index * np.int64(size) + values.astype(np.int64))
-        keys = spell(
-            pack_texts(
-                [
-                    f"{column.names[pair // size]}\0{column.categories[pair % size]}"
-                    for pair in pairs
-                ]
-            )
-        )
+        keys = spell(pack_texts([f"{column.names[pair // size]}\0{column.categories[pair % size]}" for pair in pairs]))
         keys = Spelled(keys.data, keys.spans.take(codes, axis=0), keys.prints[codes])
         offsets = np.searchsorted(given, column.offsets)
         return Categories(column.names, offsets, index, values, column.categories, keys)
@@ -90,17 +83,7 @@ class CategoricalField(TabularField):
         table = self._table
         ids = table.keys.find(keys)
         terms, values = np.empty(len(ids), np.int32), np.empty((len(ids), len(self.order)))
-        _score(
-            table.arrays,
-            self._scales,
-            self._feature_of,
-            self.order,
-            ids,
-            offsets,
-            own,
-            terms,
-            values,
-        )
+        _score(table.arrays, self._scales, self._feature_of, self.order, ids, offsets, own, terms, values)
         return Evidence(offsets, terms, values)
 
     def bags(self, items: Categories) -> Bags:
@@ -167,9 +150,7 @@ def _score(
                 continue
             terms[at] = feature = feature_of[key]
             for column in range(len(order)):
-                out[at, column] = (
-                    term(counts[u64(order[column])], logs, alpha) - scales[feature, column]
-                )
+                out[at, column] = term(counts[u64(order[column])], logs, alpha) - scales[feature, column]
             if taken:
                 scale = np.log((totals[feature, owner] - 1) / alpha + sizes[feature])
                 out[at, own[row]] = term(counts[owner] - 1, logs, alpha) - scale

@@ -13,9 +13,7 @@ class ComplementField(TextField):
 
 
 @kernel
-def _score(
-    table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints
-) -> None:
+def _score(table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints) -> None:
     """evidence_c = sum over known w of log((N - N_c) / alpha + V) - log(1 + (n_w - n_wc) / alpha)."""
     rows, owners, cells, _, totals, sizes, logs, alpha = table
     vocabulary = sizes[0]

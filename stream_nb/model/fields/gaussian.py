@@ -43,9 +43,7 @@ class GaussianField(NumericField):
         smoothing = float(self.settings.var_smoothing), self.settings.smoothing == "max"
         self._bells, self._floors = _fit_bells(self._moments, order, *smoothing)
 
-    def _score(
-        self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
-    ) -> None:
+    def _score(self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats) -> None:
         _score(
             self._bells,
             self._floors,
@@ -79,9 +77,7 @@ class GaussianField(NumericField):
         self.make_room(len(classes))
         for number, cells in zip(numbers, state.values(), strict=True):
             for label, stored in cells.items():
-                count, total, squares = (
-                    int.from_bytes(raw, "little", signed=True) for raw in stored
-                )
+                count, total, squares = (int.from_bytes(raw, "little", signed=True) for raw in stored)
                 self._sums.add_totals(number, classes[label], (count, total, squares))
 
     def counts(self, labels: Sequence[str]) -> dict[Any, dict[str, int]]:
@@ -106,9 +102,7 @@ def _density(x: float, mean: float, narrowness: float, height: float) -> float:
 
 
 @kernel
-def _fit_bells(
-    moments: Floats, order: Ints, share: float, of_largest: bool
-) -> tuple[Floats, Floats]:
+def _fit_bells(moments: Floats, order: Ints, share: float, of_largest: bool) -> tuple[Floats, Floats]:
     """Each class's bell for each feature, and what smoothing adds to the feature's variances.
 
     That is 0 for a feature with no spread and -1 for one with no values. A class that has no value
@@ -151,14 +145,7 @@ def _density_without(x: float, count: float, mean: float, variance: float, floor
 
 @inlined
 def _score_values(
-    columns: int,
-    bells: Floats,
-    floors: Floats,
-    index: Ids,
-    numbers: Ids,
-    values: Floats,
-    terms: Ids,
-    out: Floats,
+    columns: int, bells: Floats, floors: Floats, index: Ids, numbers: Ids, values: Floats, terms: Ids, out: Floats
 ) -> None:
     for at in range(len(values)):
         x, number = values[at], numbers[u64(index[at])]

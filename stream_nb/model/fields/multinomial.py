@@ -15,9 +15,7 @@ class MultinomialField(TextField):
 
 
 @inlined
-def _sum_terms(
-    rows: Ids, owners: Any, terms: Floats, ids: Ids, first: int, end: int, sums: Floats
-) -> int:
+def _sum_terms(rows: Ids, owners: Any, terms: Floats, ids: Ids, first: int, end: int, sums: Floats) -> int:
     """Sum the n-grams' terms for each class, and count the n-grams that are known."""
     known = 0
     sums[:] = 0.0
@@ -39,17 +37,12 @@ def _sum_terms(
 
 
 @kernel
-def _score(
-    table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints
-) -> None:
+def _score(table: Table, order: Ints, ids: Ids, offsets: Ints, own: Ints, out: Floats, lengths: Ints) -> None:
     """evidence_c = sum over known n-grams w of log(1 + n_wc / alpha) - log(N_c / alpha + V)."""
     rows, owners, cells, terms, totals, sizes, logs, alpha = table
     vocabulary = sizes[0]
     # A dense row may be wider than there are classes.
-    sums, scales = (
-        np.empty(3 * totals.shape[1] // 2 + 16 * (totals.shape[1] > 16) + 1),
-        np.empty(len(order)),
-    )
+    sums, scales = (np.empty(3 * totals.shape[1] // 2 + 16 * (totals.shape[1] > 16) + 1), np.empty(len(order)))
     for row in range(len(out)):
         at, end = offsets[row], offsets[row + 1]
         known = _sum_terms(rows, owners, terms, ids, at, end, sums)

@@ -43,9 +43,7 @@ class TabularField(Field):
     def itemise(self, items: Any, tempered: bool, weighting: Weighting, pairs: Ints) -> Itemised:
         evidence = self._evidence(items, tempered)
         evidence.values[evidence.terms < 0] = 0.0
-        amounts = log_odds_between(
-            evidence.values, np.repeat(pairs, np.diff(items.offsets), axis=0)
-        )
+        amounts = log_odds_between(evidence.values, np.repeat(pairs, np.diff(items.offsets), axis=0))
 
         def describe(at: int) -> dict[str, Any]:
             value = items.values[at]
@@ -87,9 +85,7 @@ class TabularField(Field):
 
 class NumericField(TabularField):
     @abc.abstractmethod
-    def _score(
-        self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats
-    ) -> None:
+    def _score(self, items: Features, numbers: Ids, tempered: bool, own: Ints, terms: Ids, out: Floats) -> None:
         """Fill in each value's term and evidence. It is of feature `numbers[items.index[i]]`."""
 
     def pack(self, columns: Mapping[str, Any]) -> Features:
@@ -108,9 +104,7 @@ class NumericField(TabularField):
         names = dict(zip(_fingerprints(tuple(self.features)).tolist(), self.features, strict=True))
         prints, index = np.unique(bags.keys, return_inverse=True)
         listed = [names.get(key, "\0") for key in prints.tolist()]
-        return self._evidence(
-            Features(listed, bags.offsets, index.astype(np.int32), bags.values), True, own
-        )
+        return self._evidence(Features(listed, bags.offsets, index.astype(np.int32), bags.values), True, own)
 
 
 @functools.lru_cache(maxsize=16)

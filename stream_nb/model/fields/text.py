@@ -41,9 +41,7 @@ class TextField(Field):
         return self._splitter.split(column)
 
     def reserve(self, items: Grams) -> Ids:
-        ids = self.table.keys.intern(
-            items, UNLIMITED if self.settings.buckets else self.limits.ngrams
-        )
+        ids = self.table.keys.intern(items, UNLIMITED if self.settings.buckets else self.limits.ngrams)
         if ids is None:
             raise self.full("ngrams")
         return ids

@@ -28,15 +28,9 @@ class Changelog:
             if not running():
                 raise BrokerError("stopped while reading the changelog")
             records = self._reader.poll(0.01)
-            moved = {
-                p: offset
-                for (_, p), offset in self._reader.positions().items()
-                if offset > self._next[p]
-            }
+            moved = {p: offset for (_, p), offset in self._reader.positions().items() if offset > self._next[p]}
             if moved:
-                self._store.apply(
-                    zip(records["key"], records["partition"], records["value"], strict=True), moved
-                )
+                self._store.apply(zip(records["key"], records["partition"], records["value"], strict=True), moved)
                 self._next |= moved
 
     def keep_only(self, partitions: Iterable[int]) -> None:

@@ -19,7 +19,7 @@ from stream_nb.worker.dead_letters import Original, dead_letters, record_size
 from stream_nb.worker.feedback.changelog import Changelog
 from stream_nb.worker.feedback.ledger import Change, Entry, Query, Verdict
 from stream_nb.worker.feedback.routing import Routing
-from stream_nb.worker.feedback.store import Store, StoreDamaged
+from stream_nb.worker.feedback.store import Store, StoreFailed
 from stream_nb.worker.feedback.watermark import Watermark
 from stream_nb.worker.relay import Delivery, Relay
 from stream_nb.worker.stage import Shared
@@ -57,16 +57,14 @@ class Joining(Relay):
         identity = f"{changelog} {self.shared.topics[changelog].id}"
         try:
             with (
-                contextlib.closing(
-                    Store(Path(self._settings.feedback.store), identity)
-                ) as self._store,
+                contextlib.closing(Store(Path(self._settings.feedback.store), identity)) as self._store,
                 client.consumer() as reader,
                 client.consumer(self._routing.group, uncommitted=True) as probe,
             ):
                 self._changelog = Changelog(changelog, self._store, reader, probe)
                 self._watermark = Watermark(probe)
                 yield
-        except StoreDamaged as error:
+        except StoreFailed as error:  # Answers go on, and this stage tries again.
             raise BrokerError(str(error)) from error
 
     def transform(self, records: Records) -> list[Messages]:
@@ -89,13 +87,10 @@ class Joining(Relay):
         feedback = self._settings.feedback
         try:
             if verdict.at > entry.until:
-                raise InvalidEvent(
-                    f"its query expired after {feedback.remember_seconds:g} seconds",
-                    "query_expired",
-                )
-            if verdict.label is not None and entry.content is not None:
+                raise InvalidEvent(f"its query expired after {feedback.remember_seconds:g} seconds", "query_expired")
+            if verdict.label is not None:
                 # What is learned must be retractable, and the retraction is the longer event.
-                self._require_fit(key, self._event(Change(entry.content, verdict.label, -1)))
+                self._require_fit(key, self._event(Change(entry.content_for(verdict), verdict.label, -1)))
         except InvalidEvent as fault:
             outbox.refused.append((verdict.original, fault))
             return
@@ -110,13 +105,8 @@ class Joining(Relay):
         return self._codec.encode(event)
 
     def _require_fit(self, key: bytes, event: bytes) -> None:
-        if (
-            len(event) > self._settings.model.limits.event_bytes
-            or record_size(key, event) > self.record_limit
-        ):
-            raise InvalidEvent(
-                "its query is too large to be written as a labelled event", "too_large"
-            )
+        if len(event) > self._settings.model.limits.event_bytes or record_size(key, event) > self.record_limit:
+            raise InvalidEvent("its query is too large to be written as a labelled event", "too_large")
 
     def _messages(self, outbox: _Outbox) -> list[Messages]:
         topics = self._settings.topics
@@ -125,11 +115,7 @@ class Joining(Relay):
         partitions = [partition for partition, _ in outbox.entries.values()]
         entries = [msgspec.msgpack.encode(entry) for _, entry in outbox.entries.values()]
         return [
-            Messages(
-                topics.labels,
-                [key for key, _ in outbox.labels],
-                [event for _, event in outbox.labels],
-            ),
+            Messages(topics.labels, [key for key, _ in outbox.labels], [event for _, event in outbox.labels]),
             Messages(topics.changelog, list(outbox.entries), entries, None, partitions),
             *dead_letters(self, outbox.refused),
         ]
@@ -144,9 +130,7 @@ class Joining(Relay):
         if not any(ids for partition in held for ids in self._due(partition, time.time(), 1)):
             return
         sizes = self.shared.topics
-        inputs = [
-            (topic, p) for topic in self._routing.inputs for p in range(sizes[topic].partitions)
-        ]
+        inputs = [(topic, p) for topic in self._routing.inputs for p in range(sizes[topic].partitions)]
         # The offsets are committed again with the expiries, so that a stale replica is fenced.
         joined = dict.fromkeys(assigned, 0) | consumer.committed(assigned)
         if (complete_until := self._watermark.advance(inputs, joined)) is not None:
@@ -171,9 +155,7 @@ class Joining(Relay):
         unanswered, forgotten = self._due(partition, moment, _EXPIRED_AT_ONCE)
         self._store.forget(forgotten)
         waited = self._settings.feedback.wait_seconds
-        fault = InvalidEvent(
-            f"no query with its id came within {waited:g} seconds, or it had expired", "no_query"
-        )
+        fault = InvalidEvent(f"no query with its id came within {waited:g} seconds, or it had expired", "no_query")
         for key, entry in self._store.entries(unanswered).items():
             outbox.entries[key] = (partition, Entry())
             outbox.refused += [(entry.waiting.original, fault)] if entry.waiting else []

@@ -1,5 +1,6 @@
 """What is remembered of one id, and what a query or feedback does to it. No input or output."""
 
+import zlib
 from typing import NamedTuple
 
 import msgspec
@@ -57,21 +58,21 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     asked: Stamp | None = None
     judged: Stamp | None = None
     label: str | None = None
-    # What `label` was learned with, if the id has been queried with other content since.
-    learned: bytes | None = None
+    # The content before the query changed, at `changed_at`. Any `label` was learned with it.
+    earlier: bytes | None = None
+    changed_at: int = 0
     waiting: Verdict | None = None
 
     def ask(self, query: Query, settings: Feedback) -> Verdict | None:
         """Remember a query. Returns the feedback that was waiting for it."""
         if query.stamp.superseded_by(self.asked):
             return None
-        if self.label is not None:
-            taught = self.learned or self.content
-            self.learned = None if taught == query.content else taught
+        if query.content != self.content:
+            earlier = self.content if self.label is None else self.earlier or self.content
+            self.earlier = None if earlier == query.content else earlier
+            self.changed_at = query.stamp.timestamp
         self.content, self.asked = query.content, query.stamp
-        self.until = max(
-            self.until if self.waiting is None else 0, query.at + settings.remember_seconds
-        )
+        self.until = max(self.until if self.waiting is None else 0, query.at + settings.remember_seconds)
         waiting, self.waiting = self.waiting, None
         return waiting
 
@@ -80,17 +81,26 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         if self.waiting is None or not verdict.stamp.superseded_by(self.waiting.stamp):
             self.waiting, self.until = verdict, now + settings.wait_seconds
 
+    def content_for(self, verdict: Verdict) -> bytes:
+        """Feedback from before the query changed is about what it said then, however late it is read."""
+        before = self.earlier if verdict.stamp.timestamp < self.changed_at else None
+        return before or self.content or b""
+
     def judge(self, verdict: Verdict, settings: Feedback) -> list[Change]:
         """Apply feedback to the remembered query. Returns what the model must learn and unlearn."""
         if self.content is None or verdict.stamp.superseded_by(self.judged):
             return []
-        self.judged = verdict.stamp
-        if verdict.label == self.label and self.learned is None:
+        taught, meant = self.earlier or self.content, self.content_for(verdict)
+        self.judged, self.earlier = verdict.stamp, None if meant == self.content else meant
+        if (taught, self.label) == (meant, verdict.label):
             return []
-        changes = (
-            [] if self.label is None else [Change(self.learned or self.content, self.label, -1)]
-        )
-        changes += [] if verdict.label is None else [Change(self.content, verdict.label, 1)]
-        self.label, self.learned = verdict.label, None
+        changes = [] if self.label is None else [Change(taught, self.label, -1)]
+        changes += [] if verdict.label is None else [Change(meant, verdict.label, 1)]
+        self.label = verdict.label
         self.until = max(self.until, verdict.at + settings.remember_seconds)
         return changes
+
+
+def home_of(key: bytes, settings: Feedback) -> int:
+    """An id's partition. The number is a setting, not the topic's: an id must stay with its entry."""
+    return zlib.crc32(key) % settings.partitions

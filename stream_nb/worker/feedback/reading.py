@@ -33,13 +33,9 @@ def read_feedback(event: Event, settings: WorkerSettings) -> Said:
     """Raises `InvalidEvent`."""
     (id_path, label_path), revision_path = feedback_paths(settings), settings.feedback.revision
     if not (name := id_of(event, id_path)):
-        raise InvalidEvent(
-            f"feedback needs an id of at most {MAX_ID_LENGTH} characters at {id_path}"
-        )
+        raise InvalidEvent(f"feedback needs an id of at most {MAX_ID_LENGTH} characters at {id_path}")
     if (label := value_at(event, label_path, _ABSENT)) is _ABSENT:
-        raise InvalidEvent(
-            f"feedback needs a label at {label_path}, or null to retract", "invalid_label"
-        )
+        raise InvalidEvent(f"feedback needs a label at {label_path}, or null to retract", "invalid_label")
     if label is not None:
         label = label_text(label)
         require_allowed([label], settings.model.classes)
@@ -49,9 +45,7 @@ def read_feedback(event: Event, settings: WorkerSettings) -> Said:
     return Said(name, label, revision)
 
 
-def feedback_faults(
-    events: Sequence[Event | InvalidEvent], settings: WorkerSettings
-) -> Iterator[Fault]:
+def feedback_faults(events: Sequence[Event | InvalidEvent], settings: WorkerSettings) -> Iterator[Fault]:
     for row, event in enumerate(events):
         try:
             if isinstance(event, InvalidEvent):
@@ -69,6 +63,4 @@ def id_of(event: Event, path: str) -> str | None:
 def _is_revision(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= MAX_ID_LENGTH
-    return (type(value) is int and abs(value) < 2**63) or (
-        type(value) is float and math.isfinite(value)
-    )
+    return (type(value) is int and abs(value) < 2**63) or (type(value) is float and math.isfinite(value))

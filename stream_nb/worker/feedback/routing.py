@@ -1,7 +1,6 @@
 """The stage that repartitions queries and feedback by id, however their producers keyed them."""
 
 import time
-import zlib
 from collections.abc import Iterator
 
 import msgspec
@@ -13,7 +12,7 @@ from stream_nb.events.paths import field_paths, place, project
 from stream_nb.model.model import Model
 from stream_nb.transport.base import Messages, Records
 from stream_nb.worker.dead_letters import Original, dead_letters_for, record_size
-from stream_nb.worker.feedback.ledger import Query, Stamp, Verdict
+from stream_nb.worker.feedback.ledger import Query, Stamp, Verdict, home_of
 from stream_nb.worker.feedback.reading import id_of, read_feedback
 from stream_nb.worker.relay import Relay
 from stream_nb.worker.stage import Shared
@@ -28,9 +27,7 @@ class Routing(Relay):
     def __init__(self, shared: Shared, model: Model) -> None:
         self._settings = settings = shared.settings
         inputs = [settings.topics.queries, str(settings.topics.feedback)]
-        super().__init__(
-            "routing", shared, f"{settings.kafka.group}.routing", inputs, transactional=True
-        )
+        super().__init__("routing", shared, f"{settings.kafka.group}.routing", inputs, transactional=True)
         self._codec = Codec(settings.serving.events.format, settings.model.limits)
         self._parser = Parser(model, settings.serving.events, labelled=False)
         self._paths = field_paths(settings.model)
@@ -42,18 +39,14 @@ class Routing(Relay):
             rows[topic].append(row)
         queries, feedback = rows.values()
         keys, values = [], []
-        for row, name, routed in (
-            *self._queries(records, queries),
-            *self._verdicts(records, feedback, faults),
-        ):
+        for row, name, routed in (*self._queries(records, queries), *self._verdicts(records, feedback, faults)):
             key, value = name.encode(), msgspec.msgpack.encode(routed)
             if record_size(key, value) > self.record_limit:
                 faults.append((row, InvalidEvent("too large to repartition by id", "too_large")))
             else:
                 keys.append(key)
                 values.append(value)
-        # The number is a setting, not the topic's: an id must stay with what is remembered of it.
-        partitions = [zlib.crc32(key) % self._settings.feedback.partitions for key in keys]
+        partitions = [home_of(key, self._settings.feedback) for key in keys]
         routed_messages = Messages(self._settings.topics.by_id, keys, values, None, partitions)
         return [routed_messages, *dead_letters_for(self, records, faults)]
 
@@ -66,15 +59,9 @@ class Routing(Relay):
             if name := id_of(event, id_path):
                 content = project(event, self._paths)
                 place(content, id_path, name)
-                yield (
-                    rows[at],
-                    name,
-                    Query(Stamp(partitions[at], timestamps[at]), now, self._codec.encode(content)),
-                )
+                yield (rows[at], name, Query(Stamp(partitions[at], timestamps[at]), now, self._codec.encode(content)))
 
-    def _verdicts(
-        self, records: Records, rows: list[int], faults: list[Fault]
-    ) -> Iterator[_Routed]:
+    def _verdicts(self, records: Records, rows: list[int], faults: list[Fault]) -> Iterator[_Routed]:
         for row in rows:
             try:
                 yield row, *self._verdict(records, row)

@@ -27,8 +27,8 @@ _MOST_AT_ONCE = 900  # Under the oldest SQLite's limit on parameters.
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
-class StoreDamaged(StreamNBError):
-    """The file was unreadable and has been removed. Opening the store again rebuilds it."""
+class StoreFailed(StreamNBError):
+    """Opening the store again may work. A damaged file has been removed, and will be rebuilt."""
 
 
 class Store:
@@ -43,9 +43,7 @@ class Store:
                 if self._try_to_open():
                     break
         with self._explained():
-            others = self._db.execute(
-                "SELECT part FROM progress WHERE changelog != ?", [changelog]
-            ).fetchall()
+            others = self._db.execute("SELECT part FROM progress WHERE changelog != ?", [changelog]).fetchall()
         for (partition,) in others:
             self.clear(partition)
 
@@ -68,14 +66,12 @@ class Store:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise StreamNBError(f"cannot use the feedback store {self._path}: {error}") from error
+            raise StoreFailed(f"cannot use the feedback store {self._path}: {error}") from error
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
             self._db.close()
             for file in self._path.parent.glob(f"{self._path.name}*"):
                 file.unlink()
-            raise StoreDamaged(
-                f"the feedback store {self._path} was damaged ({error}), and is being rebuilt"
-            ) from error
+            raise StoreFailed(f"the feedback store {self._path} was damaged ({error}), and is being rebuilt") from error
 
     def close(self) -> None:
         self._db.close()
@@ -88,10 +84,7 @@ class Store:
     def apply(self, records: Iterable[tuple[bytes, int, bytes]], progress: dict[int, int]) -> None:
         """Store changelog records (id, partition, entry) and the offsets after them, as one."""
         entries = ((key, partition, _decode(raw), raw) for key, partition, raw in records)
-        rows = [
-            (key, partition, entry.waiting is not None, entry.until, raw)
-            for key, partition, entry, raw in entries
-        ]
+        rows = [(key, partition, entry.waiting is not None, entry.until, raw) for key, partition, entry, raw in entries]
         with self._explained(), self._db:
             self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", rows)
             marks = [(partition, self._changelog, offset) for partition, offset in progress.items()]

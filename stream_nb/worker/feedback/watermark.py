@@ -35,6 +35,4 @@ class Watermark:
     def _passed(self, offsets: Offsets, ends: Offsets) -> bool:
         """A partition whose records have all left retention has nothing to wait for."""
         behind = [partition for partition, end in ends.items() if offsets.get(partition, 0) < end]
-        return not behind or all(
-            first >= ends[p] for p, first in self._probe.earliest(behind).items()
-        )
+        return not behind or all(first >= ends[p] for p, first in self._probe.earliest(behind).items())
