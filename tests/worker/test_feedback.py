@@ -144,7 +144,7 @@ def test_feedback_with_no_query_or_an_expired_one_is_a_dead_letter(rig):
 
     (rig.folder / "store-a" / "0.sqlite").write_bytes(b"damaged" * 1000)
     rig.send("feedback", [{"id": "old", "label": "a"}])
-    worker = start(rig, feedback={"wait_seconds": 3600})
+    worker = start(rig, feedback={"wait_seconds": 3600, "remember_seconds": 0.001})
     reasons = [letter["headers"]["stream_nb.reason"] for letter in rig.records("dead_letters", 4)]
     assert sorted(reasons) == sorted([*bad.values(), b"query_expired"])
     assert "is being rebuilt" in worker.log
