@@ -86,14 +86,7 @@ def on_files(folder):
                     stream_nb("predict", snapshot, path),
                 )
                 digests.add(json.loads(stream_nb("inspect", snapshot, "--json").out)["digest"])
-                row(
-                    name,
-                    f"{size:,}",
-                    form,
-                    training,
-                    predicting,
-                    stream_nb("evaluate", config, path) if form == "jsonl" else "",
-                )
+                row(name, f"{size:,}", form, training, predicting, stream_nb("evaluate", config, path))
             if len(digests) > 1:
                 raise AssertionError("the formats gave different models")
             if name == "sms_spam":

@@ -1,5 +1,7 @@
 """The Python interface beside ClickHouse, scikit-learn and river. Every peer's output is checked."""
 
+import time
+
 import numpy as np
 import pyarrow as pa
 from chdb import session
@@ -195,21 +197,27 @@ def beside_gaussian_nb():
 
 
 def every_kind():
-    header("Field, default settings", "Data", "Learn", "Score", "Explain", "At ten times the size")
+    header("Field, default settings", "Data", "Learn", "Score", "Explain", "Refit", "At ten times the size")
     texts, (values, rain) = shuffled("sms_spam"), weather_table()
     inputs = {"sms_spam": (column(texts, "text"), column(texts, "label")), "74,145 x 15": (values, rain)}
     for field in (Multinomial(), Complement(), Bernoulli(), Gaussian(), Binned(), Categorical()):
-        name, cells = list(inputs)[field.kind in ("gaussian", "binned", "categorical")], []
-        for scale in (1, 10):
-            data, labels = (
-                part * scale if isinstance(part, list) else np.concatenate([part] * scale) for part in inputs[name]
-            )
-            data = data.astype(int) if field.kind == "categorical" else data
-            model = learned(NaiveBayes({"x": field}), data, labels)
-            calls = (lambda: learned(model.clone(), data, labels), lambda: model.predict_proba_many(data))
-            cells += [rate(len(data) / seconds) for seconds in timed(*calls, seconds=0.5)]
-        (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)
-        row(field.kind, name, *cells[:2], rate(5000 / explaining), f"learn {cells[2]}, score {cells[3]}")
+        name = list(inputs)[field.kind in ("gaussian", "binned", "categorical")]
+        data, labels = inputs[name]
+        data = data.astype(int) if field.kind == "categorical" else data
+        larger = (part * 10 if isinstance(part, list) else np.concatenate([part] * 10) for part in (data, labels))
+        learning, scoring, *_ = field_rates(field, *larger)
+        row(field.kind, name, *field_rates(field, data, labels), f"learn {learning}, score {scoring}")
+
+
+def field_rates(field, data, labels):
+    model = learned(NaiveBayes({"x": field}), data, labels)
+    began = time.perf_counter()
+    model.calibrate()
+    refit = time.perf_counter() - began
+    calls = (lambda: learned(model.clone(), data, labels), lambda: model.predict_proba_many(data))
+    learning, scoring = timed(*calls, seconds=0.5)
+    (explaining,) = timed(lambda: model.explain_many(data[:5000]), seconds=0.5)
+    return rate(len(data) / learning), rate(len(data) / scoring), rate(5000 / explaining), f"{refit:.2f} s"
 
 
 def run(options):

@@ -36,7 +36,7 @@ def with_river():
     import msgspec
 
     answer = river_answerer()
-    return lambda values: [msgspec.json.encode(answer(msgspec.json.decode(value))) for value in values]
+    return lambda values: (msgspec.json.encode(answer(msgspec.json.decode(value))) for value in values)
 
 
 def with_scikit_learn():

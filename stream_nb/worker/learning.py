@@ -32,7 +32,7 @@ class Learning(Stage):
         super().__init__("learning", shared)
         self._reader, self._location, self._ends = LabelReader(snapshot), location, ends
         self._model, self.coverage = self._reader.model, self._reader.coverage
-        self._quality: LiveQuality | None = None
+        self._quality = LiveQuality(shared.metrics)
         # Held while the statistics and offsets change or are saved, and never over a broker call.
         self._consistent = threading.RLock()
         self._torn = self._paused = False
@@ -91,7 +91,7 @@ class Learning(Stage):
             producer.send(letters)
             producer.flush()
         with self._consistent:
-            if self._quality:
+            if self.shared.caught_up.is_set():
                 self._settle()
                 self._quality.observe(self._model, parsed.batch, parsed.targets)
             with self.shared.model_lock:
@@ -129,7 +129,6 @@ class Learning(Stage):
         self._settle()
         log.info("caught up with %s: %d labels learned", self.coverage.topic, self._model.labels_learned)
         self.shared.caught_up.set()
-        self._quality = LiveQuality(self.shared.metrics)
 
     def _refit(self) -> None:
         began = time.monotonic()

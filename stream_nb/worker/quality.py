@@ -1,5 +1,6 @@
 """How well the model predicted its recent labels, each scored before it was learned."""
 
+import functools
 import logging
 from collections import deque
 
@@ -55,8 +56,12 @@ class DriftAlarm:
 
 class LiveQuality:
     def __init__(self, metrics: Metrics) -> None:
-        self._metrics, self._alarm = metrics, DriftAlarm()
+        self._metrics = metrics
         self._recent = Outcomes(np.zeros(0), np.zeros(0), np.zeros(0))
+
+    @functools.cached_property
+    def _alarm(self) -> DriftAlarm:
+        return DriftAlarm()
 
     def observe(self, model: Model, batch: Batch, targets: Targets) -> None:
         """Retractions are not scored, and a label counts once whatever its weight."""
