@@ -1,5 +1,8 @@
 """A column as its distinct values and a code for each row, so that each is looked at once."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,15 +20,18 @@ def factorise(column: Any) -> tuple[list[Any], Ints]:
             used = np.bincount(shifted) > 0
             present = (np.flatnonzero(used) + low).astype(column.dtype)
             return present.tolist(), (np.cumsum(used) - 1)[shifted]
-    values = keys = as_list(column)
+    values = as_list(column)
     try:
-        places = dict.fromkeys(values)
+        distinct, codes = _number(values)
     except TypeError:  # A value cannot be hashed. The caller will refuse it.
         return list(values), np.arange(len(values))
-    distinct = list(places)
-    if not set(map(type, places)) <= {str, type(None)} and len(set(map(type, values))) > 1:
-        keys = list(zip(values, map(type, values), strict=True))
-        places = dict.fromkeys(keys)
-        distinct = [value for value, _ in places]
-    codes = dict(zip(places, range(len(places)), strict=True))
-    return distinct, np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys))
+    if not set(map(type, distinct)) <= {str, type(None)} and len(set(map(type, values))) > 1:
+        typed, codes = _number(list(zip(values, map(type, values), strict=True)))
+        distinct = [value for value, _ in typed]
+    return distinct, codes
+
+
+def _number(keys: Sequence[Any]) -> tuple[list[Any], Ints]:
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
+    return list(numbers), codes
