@@ -67,7 +67,10 @@ class Worker:
         gc.set_threshold(100_000)
         for stage in self._stages:
             stage.start()
-        self._shared.stop.wait()
+        # Not `stop.wait()`. A signal that lands on another thread would never wake this one to run its
+        # handler, and a handler that ran inside `wait` could deadlock on the event's own lock.
+        while not self._shared.stop.is_set():
+            time.sleep(0.1)
         log.info("stopping")
         began = time.monotonic()
         for stage in self._stages[:-1]:

@@ -30,7 +30,7 @@ def test_it_skips_none_of_rivers_checks():
     assert NaiveBayes()._unit_test_skips() == set()
 
 
-@pytest.mark.parametrize("check", checks.yield_checks(NaiveBayes()), ids=lambda check: check.__name__)
+@pytest.mark.parametrize("check", list(checks.yield_checks(NaiveBayes())), ids=lambda check: check.__name__)
 def test_rivers_estimator_checks(check):
     check(NaiveBayes())
 

@@ -64,10 +64,11 @@ def test_from_an_empty_model_to_a_calibrated_one(rig):
         "source": {"topic": rig.topic("queries"), "partition": 2, "offset": 0},
     }  # fmt: skip
 
-    for batch in (tickets(600), tickets(300, seed=2)):
-        rig.send("labels", batch)
-        wait_for(lambda: worker.metric("calibrated"), "a refit")
-    worker.wait_for_labels(900)
+    rig.send("labels", tickets(600))
+    worker.wait_for_labels(600)
+    wait_for(lambda: worker.metric("calibrated"), "a refit")
+    rig.send("labels", tickets(1000, seed=2))  # Enough to fill the window of live quality.
+    worker.wait_for_labels(1600)
     answer = rig.ask("Hello, my invoice was charged twice.")
     assert (answer["label"], answer["decision"], answer["calibrated"]) == ("billing", "accept", True)
     assert list(answer["probabilities"].values()) == sorted(answer["probabilities"].values(), reverse=True)

@@ -1,5 +1,8 @@
+import os
 import random
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -195,3 +198,13 @@ def test_a_corrupt_snapshot_falls_back_to_the_one_before(rig):
     assert f"{newest.name} is truncated or corrupt" in worker.log
     assert rig.ask()["labels_learned"] == 90
     assert (worker.stop(), rig.snapshot()["digest"]) == (0, rig.one_pass(events))
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")
+def test_sigterm_is_heard_whichever_thread_it_lands_on(rig):
+    worker = rig.start()
+    rig.ask()
+    threads = sorted(int(task.name) for task in Path(f"/proc/{worker.process.pid}/task").iterdir())
+    # Linux gives a signal that is sent to a thread's id to that thread first.
+    os.kill(next(thread for thread in threads if thread != worker.process.pid), signal.SIGTERM)
+    assert worker.process.wait(30) == 0
