@@ -47,7 +47,13 @@ class Relay(Stage):
             self.shared.client.consumer(self.group, member=True) as consumer,
         ):
             delivery = (ExactlyOnce if self._transactional_id else AtLeastOnce)(consumer, producer)
-            consumer.subscribe(self.inputs, delivery.before_revoke)
+
+            def before_revoke() -> Offsets:
+                # This commit may fail unseen, so positions are compared with the group's afresh.
+                self.reached = {}
+                return delivery.before_revoke()
+
+            consumer.subscribe(self.inputs, before_revoke)
             self.reached = {}
             self._relay(consumer, delivery)
             delivery.settle()
@@ -62,7 +68,7 @@ class Relay(Stage):
             delivery.deliver(self.transform(records) if records else [], offsets)
             self.reached = self.reached | offsets
             if polled >= chores_due:
-                delivery.deliver([], self._passed_markers(consumer))
+                delivery.deliver([], self._unclaimed_positions(consumer))
                 self.chores(consumer, delivery)
                 chores_due = polled + _CHORES_EVERY_SECONDS
             if records:
@@ -70,8 +76,8 @@ class Relay(Stage):
                 if (rest := polled + self.pace - time.monotonic()) > 0:
                     time.sleep(rest)
 
-    def _passed_markers(self, consumer: Consumer) -> Offsets:
-        """Positions that moved with no record, past transaction markers. Uncommitted, they show as lag."""
+    def _unclaimed_positions(self, consumer: Consumer) -> Offsets:
+        """Positions that no batch will commit: past transaction markers, or kept through a rebalance."""
         positions = consumer.positions()
         unmet = [partition for partition in positions if partition not in self.reached]
         known = (consumer.committed(unmet) if unmet else {}) | self.reached
