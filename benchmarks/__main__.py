@@ -19,6 +19,8 @@ SUITES = (
     "growth",
     "feedback",
     "quality",
+    "accuracy",
+    "drift",
     "reviews",
     "defaults",
 )

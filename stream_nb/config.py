@@ -119,8 +119,12 @@ class Config(Tables):
                 require_threshold_classes(self.serving.review, classes)
             except InvalidSetting as error:
                 raise self._error(str(error)) from None
-        if self.serving.review.target_error is not None and self.model.calibration == "none":
-            raise self._error('review.target_error needs a model.calibration other than "none"')
+        for key, value in (
+            ("review.target_error", self.serving.review.target_error),
+            ("events.time", self.serving.events.time),
+        ):
+            if value is not None and self.model.calibration == "none":
+                raise self._error(f'{key} needs a model.calibration other than "none"')
 
     def worker(self) -> WorkerSettings:
         tables = self._expanded(_BROKER_TABLES) | {"model": self.model, "serving": self.serving}

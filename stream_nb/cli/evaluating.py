@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     "--step",
     type=click.IntRange(1),
     metavar="N",
-    help="Score N events before learning them. By default 1, growing to 100 as the model does.",
+    help="Score N events before learning them. By default 1, growing to 100, or to 10 with a time or a delay.",
 )
+@click.option("--delay", type=click.IntRange(0), default=0, metavar="N", help="Hold each label back for N more events.")
 @click.option("--report", type=click.Path(dir_okay=False), metavar="PAGE", help="Write an HTML page with plots.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @shared.skip_bad_rows
@@ -30,6 +31,7 @@ def evaluate(
     path: str,
     test: str | None,
     step: int | None,
+    delay: int,
     report: str | None,
     as_json: bool,
     skip_bad_rows: bool,
@@ -49,6 +51,8 @@ def evaluate(
     from stream_nb.model.model import Model
     from stream_nb.serving.decisions import require_threshold_classes
 
+    if test and (delay or step):
+        raise click.UsageError("--delay and --step are for scoring a file while learning it, so leave out --test")
     config, files = Config(config_path), EventFiles(options, skip_bad_rows=skip_bad_rows)
     model = Model(config.model)
     tally = Tally(model, config.serving.review)
@@ -56,11 +60,12 @@ def evaluate(
         learn_files(files, [path], model, config.serving)
         model.calibrate()
         scorer = model.build_scorer()
-        for _, parsed in files.parsed(test, config.model, config.serving, labelled=True):
+        for _, parsed in files.parsed(test, model.settings, config.serving, labelled=True):
             tally.test(scorer, parsed.batch, parsed.targets)
     else:
-        for _, parsed in files.parsed(path, config.model, config.serving, labelled=True):
-            tally.test_then_train(parsed.batch, parsed.targets, step)
+        for _, parsed in files.parsed(path, config.model, config.serving, labelled=True, learner=model):
+            tally.test_then_train(parsed.batch, parsed.targets, step, delay)
+        tally.learn_held(0)
     files.finish("there are no figures")
 
     require_threshold_classes(config.serving.review, model.settings.classes or model.class_names())
@@ -68,6 +73,7 @@ def evaluate(
     how = (
         f"scored by a model of {plural(model.labels_learned, 'label')}" if test else "each scored before it was learned"
     )
+    how += f", and its label held back for {plural(delay, 'more event')}" if delay else ""
     method = f"{plural(summary['events'], 'event')} of {plural(summary['classes'], 'class')}, {how}."
     if unknown := summary["events_of_unknown_classes"]:
         method += (

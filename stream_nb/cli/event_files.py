@@ -9,13 +9,14 @@ import msgspec
 
 from stream_nb.cli.terminal import complain, plural, progress
 from stream_nb.errors import InvalidFile
-from stream_nb.events.opening import Opener
+from stream_nb.events.opening import Opened, Opener
 from stream_nb.events.parser import Parsed, Parser
-from stream_nb.events.paths import Event
+from stream_nb.events.paths import Event, field_columns
 from stream_nb.events.settings import Serving
 from stream_nb.files.columns import Wanted, wanted_for_model
 from stream_nb.files.reading import Block, read_blocks
 from stream_nb.files.source import FileOptions, Source
+from stream_nb.model.columns.times import UNREADABLE
 from stream_nb.model.limits import Limits
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings
@@ -38,7 +39,8 @@ class EventFiles:
         if quiet:
             self._most_listed = 0
         self.good = self.bad = self.passed_over = 0
-        self.name = ""
+        self.name = self._time_path = ""
+        self._dated = self._unreadable_times = 0
         self._labels: set[str] = set()
 
     def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
@@ -53,25 +55,42 @@ class EventFiles:
             complain(line)
 
     def parsed(
-        self, path: str, model: ModelSettings, serving: Serving, *, labelled: bool
+        self, path: str, model: ModelSettings, serving: Serving, *, labelled: bool, learner: Model | None = None
     ) -> Iterator[tuple[Block, Parsed]]:
+        """The settings of a `learner` that are undecided are taken from the first events that show them."""
         parser = Parser(model, serving.events, labelled=labelled)
         wanted, marks = wanted_for_model(model, serving, labelled=labelled), dict[int, str]()
         opener = Opener(model, serving.events, "labels" if labelled else "queries")
         for block in self.blocks(path, wanted, model.limits):
+            count = len(block.events)
+            opened = Opened(range(count), block.events)
             if serving.events.envelope:  # A file is like one partition, of records with no key.
-                count = len(block.events)
-                parsed = parser.parse_opened(opener.open(block.events, [0] * count, [None] * count, marks))
+                opened = opener.open(block.events, [0] * count, [None] * count, marks)
+            if learner and learner.settings.undecided:
+                events = [event for event in opened.events if isinstance(event, dict)]
+                learner.decide(learner.settings.decided_by(field_columns(events, model)))
+                parser = Parser(learner.settings, serving.events, labelled=labelled)
+            parsed = parser.parse_opened(opened)
+            if serving.events.envelope:
                 marks |= {partition: mark for _, partition, mark in parsed.marks}
                 self.passed_over += count - len({*parsed.rows, *dict(parsed.faults)})
-            else:
-                parsed = parser.parse(block.events)
+            if labelled and serving.events.time:
+                self._check_times(block, parsed, serving.events.time)
             self.good += len(parsed.rows)
             if not model.classes:
                 self._labels.update(parsed.targets.names)
             for row, fault in parsed.faults:
                 self.report(block.lines[row], fault)
             yield block, parsed
+
+    def _check_times(self, block: Block, parsed: Parsed, path: str) -> None:
+        unreadable = parsed.unreadable_times(path)
+        if unreadable and not self._unreadable_times:
+            row, problem = unreadable[0]
+            self._note(f"{self.name}, line {block.lines[row]}: {problem}")
+        self._unreadable_times += len(unreadable)
+        self._dated += int((parsed.targets.times > UNREADABLE).sum())
+        self._time_path = path
 
     def report(self, line: int, fault: Exception) -> None:
         """Rows that are skipped are all listed. If they stop the command, the first ones will do."""
@@ -92,6 +111,10 @@ class EventFiles:
             raise InvalidFile(f"{plural(self.bad, 'bad row')}, so {consequence}: fix them, or pass --skip-bad-rows")
         if self.bad:
             complain(f"Left out {plural(self.bad, 'bad row')}.")
+        if self._time_path and not self._dated and not self._time_path.startswith("$"):
+            raise InvalidFile(f"no label has a time at {self._time_path}, so {consequence}: change events.time")
+        if self._unreadable_times:
+            complain(f"The recent memory lacks {plural(self._unreadable_times, 'label')} whose time cannot be read.")
         if twins := _lookalikes(self._labels):
             raise InvalidFile(
                 f"the labels {twins[0]!a} and {twins[1]!a} look like one class spelled two ways, so {consequence}: "
@@ -110,7 +133,7 @@ def _lookalikes(labels: set[str]) -> tuple[str, str] | None:
 
 def learn_files(files: EventFiles, paths: Sequence[str], model: Model, serving: Serving) -> None:
     for path in paths:
-        for _, parsed in files.parsed(path, model.settings, serving, labelled=True):
+        for _, parsed in files.parsed(path, model.settings, serving, labelled=True, learner=model):
             model.learn(parsed.batch, parsed.targets)
 
 

@@ -61,6 +61,7 @@ def _messages(
     id_path, label_path = feedback_paths(settings) if role == "feedback" else (events.id, events.label)
     paths = [] if role == "feedback" else field_paths(settings.model)
     paths += [] if role == "queries" else [label_path, events.weight_path]
+    paths += [events.time] if events.time and role != "feedback" else []
     paths += filter(None, [settings.feedback.revision, settings.feedback.query] if role == "feedback" else [])
     writer = TopicWriter(settings, topic, paths)
     for block, good in _good_rows(settings, role, path, files):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from stream_nb.errors import InvalidFile
-from stream_nb.evaluation.tally import Tally, joined
-from stream_nb.model.scoring.measures import Outcomes
+from stream_nb.evaluation.tally import Tally
+from stream_nb.model.scoring.measures import Outcomes, joined
 
 THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 

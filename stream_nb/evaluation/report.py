@@ -10,9 +10,9 @@ import jinja2
 import numpy as np
 
 from stream_nb.evaluation.figures import coverage, headline
-from stream_nb.evaluation.tally import Tally, joined
+from stream_nb.evaluation.tally import Tally
 from stream_nb.model.scoring.explanations import explain
-from stream_nb.model.scoring.measures import Outcomes
+from stream_nb.model.scoring.measures import Outcomes, joined
 
 _MOST_CLASSES, _MOST_TERMS, _MOST_CONFUSIONS = 24, 8, 9
 _FEWEST_IN_A_BIN = 5
@@ -117,7 +117,8 @@ def _telling(tally: Tally) -> list[tuple[str, list[str]]]:
             answers[names[winner]] += 1
             if explanation:
                 for term in explanation["terms"]:
-                    support[names[winner]][_name_of(term)] += term["log_odds"]
+                    if term.keys() & {"ngram", "value"}:  # Any other stands for a whole field.
+                        support[names[winner]][_name_of(term)] += term["log_odds"]
     return [
         (label, [term[:60] for term, total in Counter(support[label]).most_common(_MOST_TERMS) if total > 0])
         for label, _ in answers.most_common(_MOST_CLASSES)

@@ -18,6 +18,8 @@ from stream_nb.serving.decisions import ACCEPTED, decide
 # AUC is worked out from histograms of log-odds, so that its memory does not grow with the file.
 _STEPS_A_NAT, _MOST_NATS = 64, 35
 _RECENT_EVENTS = 3000
+# The last events of a step wait that much longer for the labels before them.
+_LONGEST_STEP, _LONGEST_STEP_IF_TIME_COUNTS = 100, 10
 
 
 class Tally:
@@ -29,21 +31,37 @@ class Tally:
         # (true class, answer) to count. An event of a class not yet learned is only counted here.
         self.confusions = Counter[tuple[str, str | None]]()
         self.recent: deque[Batch] = deque()
-        self._recent_size = self._runs = 0
+        self._held: deque[tuple[Batch, Targets]] = deque()
+        self._recent_size = self._held_size = self._runs = 0
         self._last_truth = ""
         self._histograms = np.zeros((2, 2, 2 * _MOST_NATS * _STEPS_A_NAT + 1), np.int64)
 
-    def test_then_train(self, batch: Batch, targets: Targets, step: int | None) -> None:
-        """Without a `step`, each group is a hundredth of what has been learned, from 1 to 100 events."""
+    def test_then_train(self, batch: Batch, targets: Targets, step: int | None, delay: int = 0) -> None:
+        """Each label is held until `delay` more events have been scored.
+
+        Without a `step`, each group is a hundredth of what has been learned, within bounds.
+        """
+        longest = _LONGEST_STEP_IF_TIME_COUNTS if delay or len(targets.times) else _LONGEST_STEP
         start = 0
         while start < batch.size:
-            stop = min(batch.size, start + (step or min(max(self.model.changes // 100, 1), 100)))
+            stop = min(batch.size, start + (step or min(max(self.model.changes // 100, 1), longest)))
             part, answers = batch.part(start, stop), targets.part(start, stop)
-            if self.model.outgrown:
-                self.model.calibrate()
+            self.model.refit_if_due()
             self.test(self.model.build_scorer(), part, answers)
-            self.model.learn(part, answers)
+            self._held.append((part, answers))
+            self._held_size += part.size
+            self.learn_held(delay)
             start = stop
+
+    def learn_held(self, keep: int) -> None:
+        """Learn all but the last so many of the labels that are held."""
+        while self._held_size > keep:
+            batch, targets = self._held.popleft()
+            due = min(batch.size, self._held_size - keep)
+            self.model.learn(batch.part(0, due), targets.part(0, due))
+            self._held_size -= due
+            if due < batch.size:
+                self._held.appendleft((batch.part(due, batch.size), targets.part(due, batch.size)))
 
     def test(self, scorer: Scorer, batch: Batch, targets: Targets) -> None:
         """Retractions are not scored, and an event counts once whatever its weight."""
@@ -88,7 +106,3 @@ class Tally:
             if rest.any() and own.any()
         ]
         return sum(areas) / len(areas) if areas else None
-
-
-def joined(parts: list[Outcomes]) -> Outcomes:
-    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))

@@ -41,8 +41,9 @@ def mark_after(change: Event, key: bytes | None, mark: str | None) -> str:
 
 
 class Changes:
-    def __init__(self, fields: Sequence[str], label: str, weight: str) -> None:
+    def __init__(self, fields: Sequence[str], label: str, weight: str, time: str | None) -> None:
         self._fields, self._label, self._counted = fields, label, [*fields, label, weight]
+        self._taught = [*self._counted, time] if time else self._counted
 
     def is_labelled(self, row: Any) -> bool:
         return value_at(row, self._label) not in (None, "")
@@ -58,7 +59,7 @@ class Changes:
             return InvalidEvent("the table was truncated, and its rows cannot be retracted", "no_old_row"), None
         if operation not in ("c", "r", "u", "d"):
             return _unknown(operation), None
-        if operation == "u" and _same(before, after, self._counted):
+        if operation == "u" and _same(before, after, self._taught):
             return None, None
         return (
             after if operation != "d" and self.is_labelled(after) else None,

@@ -28,7 +28,7 @@ class Opened(NamedTuple):
 class Opener:
     def __init__(self, model: ModelSettings, settings: EventSettings, role: Role) -> None:
         self._envelope, self._role = settings.envelope, role
-        self._changes = Changes(field_paths(model), settings.label, settings.weight_path)
+        self._changes = Changes(field_paths(model), settings.label, settings.weight_path, settings.time)
 
     def open(
         self, values: Sequence[Any], partitions: Sequence[int], keys: Sequence[bytes | None], marks: Mapping[int, str]

@@ -7,10 +7,11 @@ import numpy as np
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.opening import Mark, Opened
-from stream_nb.events.paths import Event, field_columns, field_paths, values_at
+from stream_nb.events.paths import Event, field_columns, field_paths, value_at, values_at
 from stream_nb.events.settings import EventSettings
 from stream_nb.model.classes import Targets, pack_targets
 from stream_nb.model.columns.batch import Batch
+from stream_nb.model.columns.times import UNREADABLE, pack_times, unreadable_time
 from stream_nb.model.schema import Schema
 from stream_nb.model.settings import ModelSettings
 
@@ -26,6 +27,11 @@ class Parsed(NamedTuple):
     targets: Targets
     faults: list[Fault]
     marks: Sequence[Mark] = ()
+
+    def unreadable_times(self, path: str) -> list[tuple[int, str]]:
+        """The input number of each label that has something other than a time at that path, and what is wrong."""
+        found = np.flatnonzero(self.targets.times == UNREADABLE).tolist()
+        return [(self.rows[at], unreadable_time(value_at(self.events[at], path))) for at in found]
 
 
 class Parser:
@@ -74,6 +80,8 @@ class Parser:
             if weights.count(None) < len(weights):
                 given = [1 if weight is None else self._settings.check_weight(weight) for weight in weights]
             targets = pack_targets(labels, given, model.classes, self._schema.rules)
+            if self._settings.time:  # A time that cannot be read is no fault, so it has no say in the statistics.
+                targets = targets._replace(times=pack_times(values_at(events, self._settings.time)))
         return self._schema.pack(field_columns(events, model)), targets
 
     def _isolate(self, rows: Sequence[int], events: Sequence[Event]) -> list[Fault]:

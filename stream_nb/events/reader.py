@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from stream_nb.events.formats import format_for
 from stream_nb.events.formats.base import Format
 from stream_nb.events.opening import Opened, Opener, Role
@@ -14,10 +16,13 @@ from stream_nb.events.registry.client import RegistrySettings
 from stream_nb.events.registry.framed import Framed
 from stream_nb.events.registry.schemas import Schemas
 from stream_nb.events.settings import Serving
+from stream_nb.model.columns.times import NO_TIME
 from stream_nb.model.limits import Limits
 from stream_nb.model.settings import ModelSettings
 
 _NO_MARKS: Mapping[int, str] = MappingProxyType({})
+# A label dated this long after its own record has no time. Such labels would otherwise gather in the memory for good.
+_MOST_MILLISECONDS_AHEAD = 7 * 86_400_000
 
 
 def topic_format(name: str, limits: Limits, registry: RegistrySettings | None, *, strict: bool) -> Format:
@@ -41,12 +46,19 @@ class RecordReader:
         self.format = topic_format(events.format, model.limits, registry, strict=role == "labels")
         self._opener = Opener(model, events, role) if events.envelope else None
         self._parser = Parser(model, events, labelled=role == "labels")
-        paths = [events.label, events.weight_path] if role == "labels" else [events.id, events.explain]
+        paths = [
+            events.time,
+            *([events.label, events.weight_path] if role == "labels" else [events.id, events.explain]),
+        ]
         paths += [] if role == "labels" else serving.output.carry
         self.parts = parts_in(other_paths if role == "feedback" else [*paths, *field_paths(model)])
 
     def parse(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Parsed:
-        return self._parser.parse_opened(self.open(records, marks))
+        parsed = self._parser.parse_opened(self.open(records, marks))
+        if len(times := parsed.targets.times):
+            written = np.array(records["timestamp"], np.int64)[list(parsed.rows)]
+            times[(written > 0) & (times // 1000 - _MOST_MILLISECONDS_AHEAD > written)] = NO_TIME
+        return parsed
 
     def open(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Opened:
         values: Sequence[Any] = self.format.decode_all(records["value"])

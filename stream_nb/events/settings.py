@@ -17,6 +17,7 @@ class EventSettings(Settings, frozen=True, kw_only=True):
     """The wire format, and dotted paths into an event.
 
     Unless `weight` is given, the key "weight" can only retract: it may as well be a parcel's.
+    `time` turns on the recent memory.
     """
 
     format: Literal["json", "msgpack"] = "json"
@@ -25,10 +26,12 @@ class EventSettings(Settings, frozen=True, kw_only=True):
     label: str = "label"
     weight: str | None = None
     explain: str = "explain"
+    time: str | None = None
 
     def __post_init__(self) -> None:
         paths = [self.id, self.label, self.weight_path, self.explain]
         require(all(paths) and len(set(paths)) == 4, "id, label, weight and explain", "different paths", paths)
+        require(self.time not in ("", self.label, self.weight_path), "time", "a path of its own", self.time)
 
     @property
     def weight_path(self) -> str:

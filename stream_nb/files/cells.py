@@ -19,6 +19,7 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 # NumPy prints ['a' 'b'], which Python would read as one text.
 _ITEMS_WITH_NO_COMMA = re.compile(r"^\['[^']*'\s+'")
+_NUMBERS_WITH_NO_COMMA = re.compile(r"\[\s*[-+.0-9e]+\s[-+.0-9e\s]*\]")
 _CODE = re.compile(r"0[0-9].*|.*_.*|[a-zA-Z]+")
 
 
@@ -32,6 +33,9 @@ def _array(cell: str) -> Any:
     if not text.startswith("["):
         if not re.search("[,;|]", text):
             return [text] if text else None
+    elif _NUMBERS_WITH_NO_COMMA.fullmatch(text):
+        with contextlib.suppress(ValueError):
+            return list(map(float, text[1:-1].split()))
     elif not _ITEMS_WITH_NO_COMMA.search(text):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -57,8 +61,11 @@ class CellReader:
         values = {cell: self._readers[kind](cell) for cell in set(cells)}
         return list(map(values.__getitem__, cells))
 
-    def _number(self, cell: str) -> float | InvalidEvent | None:
+    def _number(self, cell: str) -> Any:
+        """Or an array of them."""
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
+        if text.startswith("["):
+            return _array(text)
         if self._decimal_comma and "." in text:
             return InvalidEvent(f"{brief(cell)} has a point, in a file that writes decimals with a comma")
         if text.lower() in NOT_A_NUMBER:
@@ -71,10 +78,8 @@ class CellReader:
 
     def _maybe_number(self, cell: str) -> Any:
         text = cell.strip()
-        if text.startswith("[") and not isinstance(array := _array(text), InvalidEvent):
-            return array
         number = self._number(text)
-        is_text = isinstance(number, InvalidEvent) or (number is not None and _CODE.fullmatch(text))
+        is_text = isinstance(number, InvalidEvent) or (type(number) is float and _CODE.fullmatch(text))
         return text if is_text else number
 
     def _category(self, cell: str) -> str | None:

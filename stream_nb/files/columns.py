@@ -12,7 +12,7 @@ from stream_nb.model.settings import ModelSettings
 
 # How a cell of text is read. "word" is trimmed, "maybe" is a number if it looks like one, and "array" is a list.
 CellType = Literal["text", "word", "category", "number", "maybe", "array"]
-_CELLS_FOR: dict[Input, CellType] = {"text": "text", "numbers": "number", "categories": "category"}
+_CELLS_FOR: dict[Input, CellType] = {"text": "text", "numbers": "number", "categories": "category", "vector": "number"}
 
 
 class Wanted(NamedTuple):
@@ -33,6 +33,8 @@ def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) 
     wanted = [Wanted(events.id, "word"), Wanted(events.explain, "maybe")]
     if labelled:
         wanted += [Wanted(events.label, "category", True), Wanted(events.weight_path, "number")]
+        if events.time and not events.time.startswith("$"):
+            wanted.append(Wanted(events.time, "word"))
     for name, field in model.fields.items():
         kind = _CELLS_FOR[field.takes]
         for path in model.paths(name):

@@ -22,7 +22,8 @@ def check_events(settings: WorkerSettings, role: str, recent: Sequence[Records])
     reader = settings.query_reader()
     if role == "labels":
         reader = RecordReader(settings.model, settings.serving, settings.registry, "labels")
-    events, faults = list[Event](), list[Any]()
+    events, faults, unreadable = list[Event](), list[Any](), list[str]()
+    time = settings.serving.events.time
     if role == "feedback":
         feedback = FeedbackReader(settings)
         faults = [read for records in recent for _, read in feedback.read(records) if isinstance(read, InvalidEvent)]
@@ -30,7 +31,12 @@ def check_events(settings: WorkerSettings, role: str, recent: Sequence[Records])
         for parsed in map(reader.parse, recent):
             events += parsed.events
             faults += [fault for _, fault in parsed.faults]
-    for path in field_paths(settings.model):
+            unreadable += [problem for _, problem in parsed.unreadable_times(time)] if time else []
+    if unreadable:
+        yield "warn", f"the recent memory would lack {len(unreadable):,} recent labels of {name}: {unreadable[0]}"
+    # Labels that are made from feedback take their time from the query.
+    needs_time = time and (role == "labels" or settings.topics.feedback)
+    for path in [*field_paths(settings.model), *([str(time)] if needs_time else [])]:
         if events and all(value is None for value in values_at(events, path)):
             yield "warn", f"no recent event has {path}: check that path"
     if role == "labels" and not events and not faults:

@@ -10,7 +10,7 @@ from stream_nb.jobs.replay_retractions import set_aside_unmatched
 from stream_nb.model.model import Model
 from stream_nb.serving.continuity import require_continued
 from stream_nb.serving.label_reader import LabelReader
-from stream_nb.snapshots.compatibility import require_compatible, serving_for
+from stream_nb.snapshots.compatibility import reopen, require_compatible
 from stream_nb.snapshots.format import Snapshot, Unfinished, decode, encode
 from stream_nb.snapshots.location import snapshot_target, write_snapshot
 from stream_nb.snapshots.storage import Storage, shown
@@ -112,11 +112,9 @@ class Replay:
             require_compatible(stored, self._settings.model, self._settings.serving.events)
             same_partitions = topic._replace(partitions=min(topic.partitions, stored.coverage.partitions))
             require_unbroken(self._client, stored.coverage, self._name, same_partitions)
-            snapshot = stored.open(self._settings.model)
+            return reopen(stored, self._settings.model, self._settings.serving)
         except (InvalidSetting, SnapshotError) as error:
             raise SnapshotError(f"cannot carry on from {shown(self._checkpoint)}, so remove it: {error}") from None
-        snapshot.serving = serving_for(stored, self._settings.serving)
-        return snapshot
 
     def _plan(self, request: Request, topic: Topic) -> Snapshot:
         coverage, ends = resolve(request, self._client, self._name, topic)

@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.errors import InvalidEvent, brief
 from stream_nb.model.columns.factors import factorise
 from stream_nb.model.columns.texts import as_list
+from stream_nb.model.columns.times import NO_TIMES
 from stream_nb.model.kernels import Ints, with_room
 from stream_nb.model.labels import Label, check_weight, label_text, unwrap
 from stream_nb.model.rules import NEWEST_RULES, class_name
@@ -18,12 +19,13 @@ _RANKS = {name: rank for rank, name in enumerate(_TYPES)}
 
 
 class Targets(NamedTuple):
-    """Row `r` is of the class `names[codes[r]]`, given as a `types[codes[r]]`."""
+    """Row `r` is of the class `names[codes[r]]`, given as a `types[codes[r]]`. There may be no `times`."""
 
     names: list[str]
     types: list[str]
     codes: Ints
     weights: Ints
+    times: Ints = NO_TIMES
 
     def part(self, start: int, stop: int) -> "Targets":
         """Some rows, with only the classes that they have."""
@@ -33,7 +35,7 @@ class Targets(NamedTuple):
         present = np.bincount(codes) > 0
         used = np.flatnonzero(present).tolist()
         names, types = ([column[code] for code in used] for column in (self.names, self.types))
-        return Targets(names, types, (np.cumsum(present) - 1)[codes], self.weights[start:stop])
+        return Targets(names, types, (np.cumsum(present) - 1)[codes], self.weights[start:stop], self.times[start:stop])
 
     def columns(self, names: Sequence[str]) -> Ints:
         """Each row's class as a position in `names`, or -1."""

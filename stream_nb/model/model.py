@@ -8,16 +8,20 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InvalidSetting, LimitReached, brief
+from stream_nb.model.calibration.budget import hedge_for
 from stream_nb.model.calibration.calibrator import Calibrator
 from stream_nb.model.calibration.fit import fit_calibrator
-from stream_nb.model.calibration.sample import Sample, content_hashes
+from stream_nb.model.calibration.sample import Entries, Sample, content_hashes
 from stream_nb.model.capacity import Capacity, Extent, limit_passed
 from stream_nb.model.classes import Classes, Targets
 from stream_nb.model.columns.batch import CHUNK_BYTES, Batch
 from stream_nb.model.digest import digest_of
+from stream_nb.model.fields.base import Field
 from stream_nb.model.kernels import Flags, Floats, Ints
 from stream_nb.model.labels import natural_order
 from stream_nb.model.limits import MAX_CLASSES
+from stream_nb.model.recent.blend import Blend
+from stream_nb.model.recent.follower import DriftFollower
 from stream_nb.model.schema import Schema
 from stream_nb.model.scoring.field_scorer import FieldScorer
 from stream_nb.model.scoring.scorer import ActiveClasses, ModelFacts, Scorer, SharedScorer, Weights
@@ -26,6 +30,7 @@ from stream_nb.model.tables.sizes import Size
 
 # While others score, each chunk needs a new scorer, so chunks are larger. This bounds the work under the lock.
 _SHARED_CHUNK_BYTES = 2**20
+_LABELS_BETWEEN_BLENDS = 100
 
 
 class _Contents(NamedTuple):
@@ -54,17 +59,16 @@ class Model:
         self.settings = self.schema.settings
         self.calibrator: Calibrator | None = None
         self.imported = False
-        # Events learned or retracted: in all, and when the calibrator was last fitted.
-        self.changes = self.changes_at_fit = 0
+        # Events learned or retracted: in all, and when the calibrator and its blend were last fitted.
+        self.changes = self.changes_at_fit = self.changes_at_blend = 0
         self._clear()
 
     def _clear(self) -> None:
-        self.fields = [
-            field.new_field(name, self.settings.limits, self.schema.rules) for name, field in self.schema.fields
-        ]
+        self.fields = [self._new_field(name) for name, _ in self.schema.fields]
         self.capacity = Capacity(self.fields, self.settings.limits)
         self.classes = Classes()
         self.sample = Sample()
+        self.recent = DriftFollower([self.settings.paths(field.name) for field in self.fields])
         # Whether a statistic may have gone back to zero, or may yet. It keeps its place until `_reclaim`.
         self._cancels = False
         self._reclaimed_at: int | None = None
@@ -73,17 +77,33 @@ class Model:
         self._active: tuple[object, ActiveClasses] | None = None
         self._weights: tuple[object, Weights] | None = None
 
+    def _new_field(self, name: str) -> Field:
+        return self.settings.fields[name].new_field(name, self.settings.limits, self.schema.rules)
+
+    def decide(self, settings: ModelSettings) -> None:
+        """Take these settings where the model's own are undecided. Such a field has learned nothing yet."""
+        undecided, self.schema = self.settings.undecided, Schema(self.settings.following(settings))
+        self.settings = self.schema.settings
+        for at, field in enumerate(self.fields):
+            if field.name in undecided and not self.settings.fields[field.name].undecided:
+                self.fields[at] = self._new_field(field.name)
+                self.fields[at].add_state(field.state(self.classes.names), self.classes.numbers)
+        self.capacity.forget_margin()
+
     @property
     def labels_learned(self) -> int:
         return int(np.add.reduce(self.classes.counts))
 
-    def learn(self, batch: Batch, targets: Targets, shared: SharedScorer | None = None) -> None:
-        """Raises `LimitReached` at the first event that does not fit, having learned those before.
+    def learn(self, batch: Batch, targets: Targets, shared: SharedScorer | None = None) -> Ints:
+        """Returns a hash of each event's content.
 
+        Raises `LimitReached` at the first event that does not fit, having learned those before.
         `shared` is kept up to date. The work under its lock grows with the batch, and not with the keys held.
         """
+        hashes = np.empty(batch.size, np.int64)
         for start, stop in batch.chunks(0, _SHARED_CHUNK_BYTES if shared else CHUNK_BYTES):
-            self._learn_range(batch, targets, start, stop, shared)
+            self._learn_range(batch, targets, slice(start, stop), shared, hashes)
+        return hashes
 
     def add_counts(self, items: Sequence[Any], targets: Targets) -> None:
         """Add each field's items as imported counts, with no events behind them. Raises `LimitReached`."""
@@ -99,18 +119,21 @@ class Model:
             return set()
         return self.class_names() - priors.keys()
 
-    def _learn_range(self, batch: Batch, targets: Targets, start: int, stop: int, shared: SharedScorer | None) -> None:
+    def _learn_range(
+        self, batch: Batch, targets: Targets, rows: slice, shared: SharedScorer | None, hashes: Ints
+    ) -> None:
+        start, stop = rows.start, rows.stop
         items, part = self._encode(batch.part(start, stop)), targets.part(start, stop)
         problem = self._limit_in_the_way(items, part)
         if problem is None:
-            self._add(items, part, shared)
+            hashes[rows] = self._add(items, part, shared)
         elif stop - start > 1:
-            self._learn_range(batch, targets, start, (start + stop) // 2, shared)
-            self._learn_range(batch, targets, (start + stop) // 2, stop, shared)
+            self._learn_range(batch, targets, slice(start, (start + stop) // 2), shared, hashes)
+            self._learn_range(batch, targets, slice((start + stop) // 2, stop), shared, hashes)
         elif self._reclaim():
             if shared:  # Until now it has scored from the fields that were replaced.
                 shared.replace(self.build_scorer())
-            self._learn_range(batch, targets, start, stop, shared)
+            self._learn_range(batch, targets, rows, shared, hashes)
         else:
             raise LimitReached(problem, learned=start)
 
@@ -139,19 +162,25 @@ class Model:
     def _restore(self, state: dict[str, Any]) -> None:
         self._clear()
         self._add_state(state, keep_retracted_classes=False)
+        self.recent.blend = msgspec.convert(state["blend"], Blend | None)
         self.changes = self._reclaimed_at = state["changes"][0]
 
-    def _add(self, items: list[Any], targets: Targets, shared: SharedScorer | None) -> None:
+    def _add(self, items: list[Any], targets: Targets, shared: SharedScorer | None) -> Ints:
         classes, weights = self.classes.admit_all(targets), targets.weights
         np.add.at(self.classes.counts, classes, weights)
         self._cancels = self._cancels or bool(np.count_nonzero(weights <= 0))
         self.changes += len(classes)
+        bags = [field.bags(part) for field, part in zip(self.fields, items, strict=True)]
+        entries = Entries.of(bags, classes, weights)
+        if len(targets.times):
+            self.recent.remember(entries, targets.times, self.classes.names)
         if shared:
             self._add_to_fields_in_use(items, classes, weights, shared)
         else:
             self._add_to_fields(items, classes, weights)
-        bags = [field.bags(part) for field, part in zip(self.fields, items, strict=True)]
-        self.sample.add(bags, classes, weights, len(self.classes.names))
+            self.recent.count()
+        self.sample.add(entries, len(self.classes.names))
+        return entries.hashes
 
     def _add_to_fields(self, items: Sequence[Any], classes: Ints, weights: Ints) -> None:
         self._version.number += 1
@@ -165,9 +194,11 @@ class Model:
                 field.keep_headroom()
             else:
                 field.learn(part, classes, weights, class_count)
-                ready[field.name] = field.scorer(self._active_classes().numbers)
+                ready[field.name] = self._field_scorer(field)
+        self.recent.counts(class_count)
         with shared.lock:
             self._version.number += 1
+            self.recent.count()
             for field, part in zip(self.fields, items, strict=True):
                 if field.shares_tables:
                     field.learn(part, classes, weights, class_count)
@@ -188,17 +219,23 @@ class Model:
 
     def _build_scorer(self, ready: Mapping[str, FieldScorer]) -> Scorer:
         active, version, built_at = self._active_classes(), self._version, self._version.number
-        fields = [ready.get(field.name) or field.scorer(active.numbers) for field in self.fields]
+        fields = [ready.get(field.name) or self._field_scorer(field) for field in self.fields]
         observed = self.classes.counts[active.numbers]
         return Scorer(
             fields=fields,
             classes=active,
             priors=self._priors(active, observed),
             observed=observed,
-            weights=self._weights_for(active, fields),
+            weights=self._weights_for(active, fields, observed),
             facts=ModelFacts(self.labels_learned, self.imported, self.calibrates),
             is_current=lambda: version.number == built_at,
+            recent=self.recent.counts(len(self.classes.names)),
         )
+
+    def _field_scorer(self, field: Field) -> FieldScorer:
+        if not self.calibrates:  # There are no refits to wait for.
+            field.refit()
+        return field.scorer(self._active_classes().numbers)
 
     def _active_classes(self) -> ActiveClasses:
         classes, is_active = self.classes, self._learned_classes()
@@ -211,14 +248,19 @@ class Model:
             self._active, self._weights = (key, ActiveClasses(np.array(numbers, np.int64), names, labels)), None
         return self._active[1]
 
-    def _weights_for(self, active: ActiveClasses, fields: Sequence[FieldScorer]) -> Weights:
+    def _weights_for(self, active: ActiveClasses, fields: Sequence[FieldScorer], observed: Ints) -> Weights:
         key = ([len(field.feature_names) for field in fields], self.calibrator)
         if self._weights is None or self._weights[0] != key:
             if self.calibrator:
                 self._weights = key, self.calibrator.laid_out(active.names, fields)
             else:
                 self._weights = key, Weights.uncalibrated(len(active.names), fields)
-        return self._weights[1]
+        weights = self._weights[1]
+        if self.calibrator and self.recent.blend:
+            return self.recent.blend.applied_to(weights, active.names, fields, observed)
+        if self.calibrates and not self.calibrator:
+            return weights._replace(hedge=hedge_for(observed))
+        return weights
 
     def _learned_classes(self) -> Flags:
         """Which classes have labels, or imported counts."""
@@ -257,6 +299,21 @@ class Model:
         """Whether a quarter more events have come since the last fit. Refits then cost little."""
         return self.stale and 4 * (self.changes - self.changes_at_fit) >= min(self.changes_at_fit, 400_000)
 
+    @property
+    def due(self) -> bool:
+        """Whether `refit_if_due` would refit anything."""
+        if not self.calibrator or self.recent.memory.is_empty:
+            return self.outgrown
+        between = _LABELS_BETWEEN_BLENDS + sum(field.labels_a_refit for field in self.fields)
+        return self.outgrown or self.changes - self.changes_at_blend >= between
+
+    def refit_if_due(self) -> None:
+        """Refit all of an outgrown calibrator, or else only its blend, which has to follow drift."""
+        if self.outgrown:
+            self.calibrate()
+        elif self.due:
+            self._refit_blend()
+
     def calibrate(self) -> None:
         """Refit if that could change the calibrator. Scorers stay good, with the one that they were built with.
 
@@ -265,9 +322,20 @@ class Model:
         if self.stale:
             self.changes_at_fit = self.changes
             self.calibrator = self._fit()
+            self._refit_blend()
+
+    def _refit_blend(self) -> None:
+        self.changes_at_blend, self.recent.blend = self.changes, None
+        if self.calibrator and not self.recent.memory.is_empty:
+            self.recent.refit(self._refitted_scorer(), len(self.classes.names))
+
+    def _refitted_scorer(self) -> Scorer:
+        for field in self.fields:
+            field.refit()
+        return self.build_scorer()
 
     def _fit(self) -> Calibrator | None:
-        entries, scorer = self.sample.entries(), self.build_scorer()
+        entries, scorer = self.sample.entries(), self._refitted_scorer()
         if entries is None or len(scorer.bias) < 2:
             return None
         return fit_calibrator(scorer, entries, self.settings.calibration)
@@ -291,6 +359,7 @@ class Model:
             "imported": self.imported,
             "statistics": self.statistics(),
             "sample": self.sample.state(self.classes.names),
+            **self.recent.state(self.classes.names),
             "calibrator": msgspec.to_builtins(self.calibrator),
             "changes": [self.changes, self.changes_at_fit],
         }
@@ -298,6 +367,7 @@ class Model:
     def merge(self, state: dict[str, Any]) -> None:
         """Add another model's `state`. Raises `InvalidSetting` or `LimitReached`, with no change."""
         self._require_alike(state)
+        self.decide(stored_settings(state["settings"]))
         theirs, limits = self._contents_of(state), self.settings.limits
 
         def bound(combine: Callable[[Size, Size], Size], classes: Iterable[str]) -> Extent:
@@ -351,6 +421,7 @@ class Model:
         for field in self.fields:
             field.add_state(state["statistics"]["fields"][field.name], numbers)
         self.sample.add_state({name: part for name, part in state["sample"].items() if name in kept}, numbers)
+        self.recent.add_state(state, {name: numbers[name] for name in kept})
         self.changes += state["changes"][0]
         self._cancels |= contents.negative or len(kept) > len(contents.classes)
         self._reclaimed_at = None
@@ -368,10 +439,11 @@ class Model:
     def from_state(cls, state: dict[str, Any], settings: ModelSettings | None = None) -> "Model":
         """Rebuild a model, whatever its limits. Under other `settings` its calibrator is dropped, and is stale."""
         theirs = stored_settings(state["settings"])
-        model = cls((settings or theirs).or_rules(theirs.rules))
+        model = cls((settings or theirs).following(theirs))
         model._require_alike(state)
         model._add_state(state, keep_retracted_classes=True)
         if model.settings == theirs:
             model.calibrator = msgspec.convert(state["calibrator"], Calibrator | None)
-            model.changes_at_fit = state["changes"][1]
+            model.recent.blend = msgspec.convert(state.get("blend"), Blend | None)
+            model.changes_at_fit = model.changes_at_blend = state["changes"][1]
         return model

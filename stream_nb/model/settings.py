@@ -1,10 +1,11 @@
 """What a model is made of: frozen values, checked when they are built."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from stream_nb.model.fields.base import FieldSettings
 from stream_nb.model.fields.registry import *  # noqa: F403 - pickled models name their kinds in this module
@@ -58,6 +59,24 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
         keys: dict[str, Any] = msgspec.structs.asdict(self) | {"rules": rules or NEWEST_RULES}
         return ModelSettings(**keys)
 
+    @property
+    def undecided(self) -> list[str]:
+        """The fields that leave a setting to a stored model, or to the first events that are learned."""
+        return [name for name, field in self.fields.items() if field.undecided]
+
+    def following(self, stored: "ModelSettings") -> "ModelSettings":
+        """These settings, with a stored model's wherever they leave the choice open."""
+        fields = dict(self.fields)
+        for name in self.undecided:
+            if type(theirs := stored.fields.get(name)) is type(fields[name]):
+                fields[name] = replace(fields[name], **{key: getattr(theirs, key) for key in fields[name].undecided})
+        return replace(self, fields=fields).or_rules(stored.rules)
+
+    def decided_by(self, columns: Mapping[str, Mapping[str, Any]]) -> "ModelSettings":
+        """These settings, with what the values of each field show wherever they leave the choice open."""
+        decided = {name: self.fields[name].decided_by(columns[name]) for name in self.undecided}
+        return replace(self, fields=self.fields | decided)
+
     def _check_given_priors(self, given: dict[Any, float]) -> None:
         priors: dict[Label, float] = {self._class_name(label): share for label, share in given.items()}
         require(len(priors) == len(given), "priors", "given once for each class", given)
@@ -90,7 +109,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
             differences.append(f"model.rules is {self.rules}, not {other.rules}")
         for name, field in self.fields.items():
             twin = other.fields[name]
-            keys = set(field.__struct_fields__) - {"path", *field.scoring_only}
+            keys = set(field.__struct_fields__) - {"path", *field.scoring_only, *field.undecided, *twin.undecided}
             pairs = {
                 key: (getattr(field, key), getattr(twin, key))
                 for key in (sorted(keys) if field.kind == twin.kind else ["kind"])

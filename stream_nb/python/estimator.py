@@ -9,7 +9,7 @@ import numpy as np
 from river import base
 
 from stream_nb.errors import InvalidEvent, InvalidSetting
-from stream_nb.events.settings import Output, Review, Serving
+from stream_nb.events.settings import EventSettings, Output, Review, Serving
 from stream_nb.model.classes import Targets, pack_targets
 from stream_nb.model.columns.batch import Batch
 from stream_nb.model.fields.base import Field
@@ -18,11 +18,13 @@ from stream_nb.model.fields.registry import AnyField
 from stream_nb.model.labels import Label
 from stream_nb.model.limits import Limits
 from stream_nb.model.model import Model
+from stream_nb.model.recent.follower import without_memory
 from stream_nb.model.rules import NEWEST_RULES
+from stream_nb.model.schema import Columns, Schema
 from stream_nb.model.scoring.explanations import Explanation, explain
 from stream_nb.model.scoring.scorer import Scorer
 from stream_nb.model.settings import Calibration, ModelSettings
-from stream_nb.python.frames import as_column, frame_like, from_rows, from_table, is_frame, series_like
+from stream_nb.python.frames import as_column, frame_like, from_rows, from_table, is_frame, series_like, times_in
 from stream_nb.python.waiting import WaitingEvents
 from stream_nb.serving.decisions import REASONS, check_review, require_threshold_classes
 from stream_nb.serving.predictor import answer
@@ -53,6 +55,8 @@ class NaiveBayes(base.Classifier):
         Bounds on an event and on the model.
     rules
         How words, categories and labels are spelled: by default, the newest rules. A stored model keeps its own.
+    time
+        The key or column that says when each event happened. It turns on the recent memory, which follows drift.
 
     Examples
     --------
@@ -77,6 +81,7 @@ class NaiveBayes(base.Classifier):
         calibration: Calibration = "weights",
         limits: Limits | None = None,
         rules: int | None = None,
+        time: str | None = None,
     ) -> None:
         self.fields = None if fields is None else dict(fields)
         self.priors = dict(priors) if isinstance(priors, Mapping) else priors
@@ -84,6 +89,7 @@ class NaiveBayes(base.Classifier):
         self.calibration = calibration
         self.limits = limits
         self.rules = rules
+        self.time = time
         settings = ModelSettings(
             fields=dict(_EVERY_NUMBER if fields is None else fields),
             priors=self.priors,  # type: ignore[arg-type]
@@ -92,14 +98,17 @@ class NaiveBayes(base.Classifier):
             limits=limits or Limits(),
             rules=rules,
         )
-        self._hold(Snapshot(Model(settings)))
+        if time is not None and calibration == "none":
+            raise InvalidSetting('time needs a calibration other than "none"')
+        self._hold(Snapshot(Model(settings), Serving(events=EventSettings(time=time))))
 
     def _hold(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._waiting = snapshot, WaitingEvents(snapshot.model)
+        self._snapshot, self.time = snapshot, snapshot.serving.events.time
+        self._waiting = WaitingEvents(snapshot.model, self.time)
         if snapshot.model.schema.rules != NEWEST_RULES:  # So that a clone counts alike.
             self.rules = snapshot.model.schema.rules
-        # The last scorer, under the model's `changes` and `changes_at_fit` when it was built.
-        self._built: tuple[tuple[int, int], Scorer] | None = None
+        # The last scorer, under the model's counts of changes when it was built.
+        self._built: tuple[tuple[int, ...], Scorer] | None = None
 
     @property
     def _multiclass(self) -> bool:
@@ -115,34 +124,42 @@ class NaiveBayes(base.Classifier):
 
     def _scorer(self) -> Scorer:
         model = self._model()
-        moment = (model.changes, model.changes_at_fit)
+        moment = (model.changes, model.changes_at_fit, model.changes_at_blend)
         if self._built is None or self._built[0] != moment:
             self._built = moment, model.build_scorer()
         return self._built[1]
 
     def _refitted_scorer(self) -> Scorer:
-        if (model := self._model()).outgrown:
-            model.calibrate()
+        self._model().refit_if_due()
         return self._scorer()
 
-    def _one(self, x: Mapping[Any, Any]) -> Batch:
+    def _one(self, x: Mapping[Any, Any], *, learning: bool = False) -> Batch:
         if not isinstance(x, dict) and not isinstance(x, Mapping):
             raise InvalidEvent(f"an event must be a dict, got {type(x).__name__}")
-        model = self._snapshot.model
-        return model.schema.pack(from_rows([x if type(x) is dict else dict(x)], model.settings))
+        return self._pack(from_rows([x if type(x) is dict else dict(x)], self._snapshot.model.settings), learning)
 
     def _many(self, X: Any, *, learning: bool = False) -> Batch:
-        model = self._snapshot.model
-        return model.schema.pack(from_table(X, model.settings, learning=learning))
+        return self._pack(from_table(X, self._snapshot.model.settings, learning=learning), learning)
 
-    def _targets(self, labels: Any, weights: Any) -> Targets:
+    def _pack(self, columns: Columns, learning: bool) -> Batch:
+        model = self._snapshot.model
+        if not learning or not model.settings.undecided:
+            return model.schema.pack(columns)
+        schema = Schema(model.settings.decided_by(columns))
+        batch = schema.pack(columns)
+        model.decide(schema.settings)
+        return batch
+
+    def _targets(self, X: Any, labels: Any, weights: Any) -> Targets:
         schema = self._snapshot.model.schema
-        return pack_targets(labels, weights, schema.settings.named_classes, schema.rules)
+        targets = pack_targets(labels, weights, schema.settings.named_classes, schema.rules)
+        return targets._replace(times=times_in(X, self.time, len(labels))) if self.time else targets
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: int = 1) -> None:
         """Learn an event `w` times. A negative `w` retracts it exactly."""
         if not self._waiting.add(x, y, w):
-            self._model().learn(self._one(x), self._targets([y], None if w == 1 else [w]))
+            model, batch = self._model(), self._one(x, learning=True)
+            model.learn(batch, self._targets([dict(x)], [y], None if w == 1 else [w]))
             self._waiting.note_label(y)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
@@ -157,7 +174,7 @@ class NaiveBayes(base.Classifier):
         for name, column in (("labels", labels), ("weights", weights)):
             if column is not None and len(column) != batch.size:
                 raise InvalidEvent(f"there are {batch.size} events and {len(column)} {name}")
-        model.learn(batch, self._targets(labels, weights))
+        model.learn(batch, self._targets(X, labels, weights))
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Each label's probability, in the order of `classes`."""
@@ -201,9 +218,13 @@ class NaiveBayes(base.Classifier):
         """Add everything that another model has learned to this one."""
         model, rules = self._model(), other._model().schema.rules
         if self.rules is None and rules != model.schema.rules and not model.classes.names:
-            self._hold(Snapshot(Model(msgspec.structs.replace(model.settings, rules=rules))))  # It has counted nothing.
+            recounted = Model(msgspec.structs.replace(model.settings, rules=rules))  # It has counted nothing.
+            self._hold(Snapshot(recounted, self._snapshot.serving))
         try:
-            self._snapshot.merge(other._model().state(), other._snapshot.coverage, other._snapshot.set_aside)
+            state = other._model().state()
+            self._snapshot.merge(
+                state if self.time else without_memory(state), other._snapshot.coverage, other._snapshot.set_aside
+            )
         except InvalidSetting as error:
             raise InvalidSetting(f"cannot merge the other model: {error}") from None
         self._hold(self._snapshot)

@@ -6,11 +6,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from stream_nb.errors import InvalidEvent
+from stream_nb.errors import InvalidEvent, brief
 from stream_nb.events.paths import Event, columns_at, field_columns, values_at
 from stream_nb.model.columns.features import is_number, is_numeric
 from stream_nb.model.columns.texts import as_list
-from stream_nb.model.kernels import Floats
+from stream_nb.model.columns.times import UNREADABLE, pack_times, unreadable_time
+from stream_nb.model.kernels import Floats, Ints
 from stream_nb.model.labels import Label, label_text
 from stream_nb.model.settings import ModelSettings
 
@@ -92,12 +93,12 @@ def _spread(value: Any, field: dict[str, Any], at: int) -> None:
 
 
 def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns:
-    """From named columns, a list of dicts or, if there is one field, just its values."""
+    """From named columns, a list of dicts or, if every field reads the same path, just its values."""
     table = as_column(data)
     if not isinstance(table, dict):
         if isinstance(table, list | tuple) and table and isinstance(table[0], dict):
             return from_rows(table, settings)
-        if len(settings.fields) > 1:
+        if len(set(map(settings.paths, settings.fields))) > 1:
             raise InvalidEvent(f"expected a column for each field: {', '.join(settings.fields)}")
         return {name: {name: table} for name in settings.fields}
     size = _size(table)
@@ -117,6 +118,21 @@ def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns
         name: {path: [None] * size if column is None else column for path, column in field.items()}
         for name, field in columns.items()
     }
+
+
+def times_in(data: Any, path: str, size: int) -> Ints:
+    """From named columns or a list of dicts, any of which may have no time. Raises `InvalidEvent`."""
+    table = as_column(data)
+    if isinstance(table, list | tuple) and table and isinstance(table[0], dict):
+        column = values_at(table, path)
+    elif not isinstance(table, dict) or (column := _at(table, path)) is None:
+        if size and not path.startswith("$"):  # A part of a Kafka record is in no table.
+            raise InvalidEvent(f"there is no column {brief(path)}, for the time")
+        column = [None] * size
+    times = pack_times(column)
+    if (unreadable := times == UNREADABLE).any():
+        raise InvalidEvent(unreadable_time(as_list(column)[int(unreadable.argmax())]))
+    return times
 
 
 def _size(table: dict[Any, Any]) -> int:

@@ -6,8 +6,11 @@ that it is sure to be valid and to fit, so errors still come from the call that 
 
 from typing import Any
 
+import numpy as np
+
 from stream_nb.events.paths import value_at
 from stream_nb.model.classes import pack_targets
+from stream_nb.model.columns.times import UNREADABLE, microseconds
 from stream_nb.model.labels import label_text
 from stream_nb.model.model import Model
 from stream_nb.model.rules import class_name
@@ -18,13 +21,14 @@ _LABEL_TYPES = {str, int, bool}
 
 
 class WaitingEvents:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, time: str | None) -> None:
+        self._model, self._time_path = model, time
         paths = [model.settings.paths(field.name) for field in model.fields]
         self._paths = [first for first, *_ in paths]
         self._can_hold = all(len(of_field) == 1 for of_field in paths)
         self._rows: list[list[Any]] = []
         self._labels: list[Any] = []
+        self._times: list[int] = []
         # By a label's type and value, since True equals 1.
         self._class_names: dict[tuple[type, Any], str] = {}
         # How many more items are sure to fit. That holds while the model learns nothing but what is held here.
@@ -49,6 +53,10 @@ class WaitingEvents:
             items += held[1]
         if items > self._room:
             return False
+        if self._time_path:
+            if (time := microseconds(value_at(x, self._time_path))) == UNREADABLE:
+                return False
+            self._times.append(time)
         self._rows.append(values)
         self._labels.append(y)
         self._room, self._expected_changes = self._room - items, model.changes + len(self._labels)
@@ -62,6 +70,9 @@ class WaitingEvents:
     def learn(self) -> None:
         if self._labels:
             model, columns, labels = self._model, zip(*self._rows, strict=True), self._labels
-            self._rows, self._labels = [], []
+            targets = pack_targets(labels, None, None, model.schema.rules)
+            if self._times:
+                targets = targets._replace(times=np.array(self._times, np.int64))
+            self._rows, self._labels, self._times = [], [], []
             named = {field.name: {"": column} for field, column in zip(model.fields, columns, strict=True)}
-            model.learn(model.schema.pack(named), pack_targets(labels, None, None, model.schema.rules))
+            model.learn(model.schema.pack(named), targets)

@@ -27,7 +27,15 @@ def _record(name: str, **fields: Any) -> dict[str, Any]:
 
 
 _TEXT = ["null", "string"]
-_TERM = _record("Term", field="string", ngram=_TEXT, feature=_TEXT, value=[*_TEXT, "double"], log_odds="double")
+_TERM = _record(
+    "Term",
+    field="string",
+    ngram=_TEXT,
+    feature=_TEXT,
+    value=[*_TEXT, "double"],
+    log_odds="double",
+    recent=["null", "boolean"],
+)
 _EXPLANATION = _record(
     "Explanation",
     versus="string",

@@ -6,6 +6,7 @@ from stream_nb.events.parser import Parsed
 from stream_nb.events.reader import RecordReader
 from stream_nb.events.record_parts import Columns
 from stream_nb.events.registry.client import RegistrySettings
+from stream_nb.model.kernels import Ints
 from stream_nb.model.model import Model
 from stream_nb.model.scoring.scorer import SharedScorer
 from stream_nb.serving.continuity import last_records
@@ -40,10 +41,10 @@ class LabelReader:
         noted = self.coverage.last_records
         return any(p in noted and records.at(row, "epoch") != noted[p].epoch for p, row in records.last_rows().items())
 
-    def learn(self, records: Records, parsed: Parsed, shared: SharedScorer | None = None) -> None:
-        """On `LimitReached` the offsets stop at the label that did not fit, which the message names."""
+    def learn(self, records: Records, parsed: Parsed, shared: SharedScorer | None = None) -> Ints:
+        """As `Model.learn`. On `LimitReached` the offsets stop at the label that did not fit, and it names that."""
         try:
-            self.model.learn(parsed.batch, parsed.targets, shared)
+            hashes = self.model.learn(parsed.batch, parsed.targets, shared)
         except LimitReached as full:
             row = parsed.rows[full.learned]
             if full.learned and parsed.rows[full.learned - 1] == row:  # Half of a change was learned.
@@ -54,6 +55,7 @@ class LabelReader:
             where = f"partition {records['partition'][row]} offset {records['offset'][row]}"
             raise LimitReached(f"{full} at {where}") from None
         self._account(records, parsed)
+        return hashes
 
     def _account(self, records: Records, parsed: Parsed) -> None:
         for row, fault in parsed.faults:

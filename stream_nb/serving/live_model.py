@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from stream_nb.errors import LimitReached
 from stream_nb.events.parser import Parsed
+from stream_nb.model.classes import Targets
+from stream_nb.model.kernels import Ints
 from stream_nb.model.scoring.measures import Outcomes, outcomes
 from stream_nb.model.scoring.scorer import SharedScorer
 from stream_nb.serving.continuity import require_same_topic
@@ -30,6 +32,14 @@ class Summary(NamedTuple):
     bytes_held: int
     calibrated: bool
     vocabularies: dict[str, int]
+
+
+class Learned(NamedTuple):
+    """A hash of each event's content, and how well it had been predicted: None if the model could not yet answer."""
+
+    hashes: Ints
+    targets: Targets
+    predicted: Outcomes | None
 
 
 class LiveModel:
@@ -79,8 +89,8 @@ class LiveModel:
         return self._model.stale
 
     @property
-    def outgrown(self) -> bool:
-        return self._model.outgrown
+    def due(self) -> bool:
+        return self._model.due
 
     def require_same_topic(self, topic: Topic) -> None:
         """Raises `SnapshotError` if the labels topic was recreated. It does not wait for a refit."""
@@ -94,28 +104,23 @@ class LiveModel:
         """Only for the thread that learns. It may wait for the schema registry, and holds no lock."""
         return self._reader.parse(records)
 
-    def learn(self, records: Records, parsed: Parsed) -> Outcomes | None:
-        """Learn the records and move past them. On `LimitReached` it stops before the label that did not fit.
-
-        Once it is answering, it returns how well it had predicted these labels.
-        """
+    def learn(self, records: Records, parsed: Parsed) -> Learned:
+        """Learn the records and move past them. On `LimitReached` it stops before the label that did not fit."""
         with self._lock:
             predicted = self._test(parsed)
             try:
-                self._reader.learn(records, parsed, self._shared)
+                hashes = self._reader.learn(records, parsed, self._shared)
             except BaseException as failure:
                 self._broken |= not isinstance(failure, LimitReached)
                 raise
-            return predicted
+            return Learned(hashes, parsed.targets, predicted)
 
     def _test(self, parsed: Parsed) -> Outcomes | None:
-        """Retractions are not scored, and a label counts once whatever its weight."""
-        labels = parsed.targets.weights > 0
-        if self._shared is None or len(self._shared.scorer.bias) < 2 or not labels.any():
+        if self._shared is None or len(self._shared.scorer.bias) < 2 or not (parsed.targets.weights > 0).any():
             return None
         scorer = self._shared.scorer
         truth = parsed.targets.columns(scorer.classes.names)
-        return outcomes(scorer.probabilities(parsed.batch)[labels], truth[labels])
+        return outcomes(scorer.probabilities(parsed.batch), truth)
 
     def advance(self, offsets: Offsets) -> None:
         """Move past offsets that hold no label, such as transaction markers."""
@@ -133,12 +138,12 @@ class LiveModel:
                 self._shared = SharedScorer(self._model.build_scorer())
                 self.predictor = Predictor(self._shared, self._reader.snapshot.serving)
 
-    def refit(self) -> None:
+    def refit(self, *, only_what_is_due: bool = False) -> None:
         with self._lock:
             if self._broken or not self._model.stale:
                 return
             try:
-                self._model.calibrate()
+                (self._model.refit_if_due if only_what_is_due else self._model.calibrate)()
             except Exception:  # The statistics are untouched, and must still be saved.
                 log.exception("the refit failed, so the last calibration stands")
                 self._on_refit_failure()

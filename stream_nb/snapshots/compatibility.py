@@ -1,16 +1,32 @@
 """Whether a snapshot is what other settings would have made of the same records."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from stream_nb.errors import InvalidSetting, LimitReached, SnapshotError
 from stream_nb.events.settings import EventSettings, Serving
+from stream_nb.model.recent.follower import without_memory
 from stream_nb.model.settings import ModelSettings
 from stream_nb.snapshots.format import Snapshot, Stored
 
 
-def serving_for(stored: Stored, serving: Serving) -> Serving:
+def reopen(stored: Stored, model: ModelSettings, serving: Serving) -> Snapshot:
+    """To go on learning under these settings. Raises `InvalidSetting`."""
+    snapshot = _with_times_from(stored, serving.events.time).open(model)
+    snapshot.serving = _serving_for(stored, serving)
+    return snapshot
+
+
+def _with_times_from(stored: Stored, path: str | None) -> Stored:
+    """Times that were read elsewhere cannot be compared with these, so the recent memory starts again."""
+    if stored.serving.events.time == path:
+        return stored
+    return dataclasses.replace(stored, state=without_memory(stored.state))
+
+
+def _serving_for(stored: Stored, serving: Serving) -> Serving:
     """These settings, but a model that was counted with any weight goes on taking any."""
     if serving.events.weight is None and stored.serving.events.weight == serving.events.weight_path:
         return replace(serving, events=replace(serving.events, weight=serving.events.weight_path))
@@ -33,7 +49,7 @@ def require_compatible(stored: Stored, model: ModelSettings, events: EventSettin
             before, after = getattr(theirs.limits, key), getattr(model.limits, key)
             if after < before or "too_large" in coverage.rejected:
                 pairs[f"model.limits.{key}"] = (before, after)
-        model = model.or_rules(theirs.rules)
+        model = model.following(theirs)
         narrower = model.classes is not None and set(model.classes) <= set(theirs.classes or ())
         if "unknown_class" in coverage.rejected and not narrower:
             pairs["model.classes"] = (theirs.classes, model.classes)
@@ -51,10 +67,10 @@ def merge(snapshots: Iterable[tuple[str, Stored]], note: Callable[[str], None]) 
     for name, stored in others:
         try:
             require_compatible(stored, first.settings, first.serving.events)
-            merged.merge(stored.state, stored.coverage, stored.set_aside)
+            merged.merge(_with_times_from(stored, first.serving.events.time).state, stored.coverage, stored.set_aside)
         except (InvalidSetting, LimitReached, SnapshotError) as error:
             raise SnapshotError(f"cannot merge {name} into {first_name}: {error}") from None
-        merged.serving = serving_for(stored, merged.serving)
+        merged.serving = _serving_for(stored, merged.serving)
         if stored.settings != first.settings:
             note(f"{name} has other settings for scoring than {first_name}, whose own are kept.")
     return merged

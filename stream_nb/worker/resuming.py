@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from stream_nb.errors import BrokerError, BrokerRefusal, InvalidSetting, SnapshotError
 from stream_nb.model.model import Model
 from stream_nb.serving.continuity import RETRAIN, missing_spans, require_continued, require_same_topic
-from stream_nb.snapshots.compatibility import require_compatible, serving_for
+from stream_nb.snapshots.compatibility import reopen, require_compatible
 from stream_nb.snapshots.coverage import Coverage
 from stream_nb.snapshots.format import Snapshot, Stored
 from stream_nb.snapshots.location import Location, read_snapshot
@@ -94,13 +94,11 @@ def _open(settings: WorkerSettings, stored: Stored, source: str) -> Snapshot:
         require_compatible(stored, settings.model, settings.serving.events)
         if settings.registry and stored.coverage and "no_registry" in stored.coverage.rejected:
             raise InvalidSetting("it was built with no [registry], and so without labels that can now be read")
-        snapshot = stored.open(settings.model)
+        return reopen(stored, settings.model, settings.serving)
     except InvalidSetting as error:
         raise SnapshotError(
             f"cannot use the snapshot in {source}: {error}. Restore those settings, or {RETRAIN}"
         ) from None
-    snapshot.serving = serving_for(stored, settings.serving)
-    return snapshot
 
 
 def _choose_start(client: Client, name: str, topic: Topic, start: Start) -> Coverage:

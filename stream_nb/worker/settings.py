@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from stream_nb.errors import InvalidSetting
 from stream_nb.events.opening import Role
 from stream_nb.events.reader import RecordReader
 from stream_nb.events.registry.client import RegistrySettings
@@ -121,6 +122,11 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
                 not topics.feedback, "topics.feedback", "left out, since it would write to the queries", topics.feedback
             )
         require(self.registry or not self.serving.output.format, "[registry]", "given for output.format", None)
+        for name in self.model.undecided:
+            raise InvalidSetting(
+                f"model.fields.{name}.{self.model.fields[name].undecided[0]} is required with Kafka, so that replicas "
+                "agree on which events are valid, whichever they read first. `stream-nb init` finds it"
+            )
 
     def query_reader(self) -> RecordReader:
         role: Role = "unlabelled" if self.topics.queries == self.topics.labels else "queries"

@@ -106,6 +106,7 @@ def test_init_understands_arrays_and_every_kind_of_file_gives_one_model(cli):
         name: (field["kind"], field["path"]) for name, field in tomllib.loads(config)["model"]["fields"].items()
     } == {
         "body": ("multinomial", "comments.*.body"),
+        "body_hashed": ("hashed", "comments.*.body"),
         "tags": ("categorical", "tags.*"),
         "numbers": ("binned", "amount"),
     }

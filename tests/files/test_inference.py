@@ -33,6 +33,7 @@ def test_nested_events(cli):
     assert config["events"] == {"id": "meta.ticketId", "label": "outcome.intent", "weight": "event_weight"}
     assert config["model"]["fields"] == {
         "text": {"kind": "multinomial", "path": "body.text"},
+        "text_hashed": {"kind": "hashed", "path": "body.text"},
         "numbers": {"kind": "binned", "path": ["sensors.pressure", "sensors.wind", "weight"], "bits": 14},
         "categories": {"kind": "categorical", "path": ["body.channel", "body.vip"]},
     }
@@ -73,7 +74,7 @@ def mail(count=300):
 
 def paths_of(config):
     paths = (field["path"] for field in config["model"]["fields"].values())
-    return sorted(path for listed in paths for path in ([listed] if isinstance(listed, str) else listed))
+    return sorted({path for listed in paths for path in ([listed] if isinstance(listed, str) else listed)})
 
 
 def noise(number):

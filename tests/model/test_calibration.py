@@ -37,7 +37,7 @@ def left_out(model, x, label, copies):
     bags.sort_rows(np.arange(1))
     none, columns = np.zeros(1, np.int64), np.array([model.classes.index(label)])
     return scorer.left_out_evidence(
-        bags, LeftOut(columns, none + copies, none, np.zeros(len(bags.keys), np.int64), none)
+        bags, LeftOut(columns, none + copies, none, np.zeros(len(bags.keys), np.int64), none, none)
     )
 
 
@@ -57,9 +57,10 @@ def with_fixed_bins(field, model, name):
     return Binned(alpha=field.alpha, edges=[statistics._lower_edge(int(cell)) for cell in lowest[1:]])
 
 
-@pytest.mark.parametrize("name", sorted(FIELDS.keys() - {"mixed"}))
+@pytest.mark.parametrize("name", sorted(FIELDS.keys() - {"mixed", "vector", "expanded", "hashed"}))
 @pytest.mark.parametrize("copies", [1, 3])
 def test_held_out_evidence_is_that_of_a_model_that_never_saw_the_event(name, copies):
+    """A shared covariance is not shrunk afresh, so test_vectors.py has its own reference for that."""
     history, ((key, field),) = [(x, label, copies) for x, label, _ in learnable(45)], FIELDS[name].items()
     twin = field
     if isinstance(field, Binned) and not field.edges:  # Leaving an event out does not cut the bins again.

@@ -98,7 +98,7 @@ def test_saved_calibration_is_identical_even_when_the_sample_overflows(fields, m
 
 
 def test_tiny_models_give_defined_answers(fields):
-    x = {"text": "win cash", "numbers": {"a": 1.0}, "kinds": {"p": "red"}}
+    x = {"text": "win cash", "numbers": {"a": 1.0}, "kinds": {"p": "red"}, "vector": [1, 2, 3]}
     empty = {"text": "", "numbers": {}, "kinds": {}}
     model = trained(fields)
     assert model.predict_proba_one(x) == {}

@@ -72,7 +72,7 @@ def test_from_an_empty_model_to_a_calibrated_one(rig):
     answer = rig.ask("Hello, my invoice was charged twice.")
     assert (answer["label"], answer["decision"], answer["calibrated"]) == ("billing", "accept", True)
     assert list(answer["probabilities"].values()) == sorted(answer["probabilities"].values(), reverse=True)
-    assert worker.metric("live_accuracy") > 0.8
+    wait_for(lambda: worker.metric("live_accuracy") > 0.8, "the labels to be told from corrections")
     assert (
         worker.metric("predictions_total", decision="review")
         == worker.metric("predictions_total", decision="accept")

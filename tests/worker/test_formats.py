@@ -177,7 +177,8 @@ def test_init_needs_only_a_topic(rig, stand_in, cli, written, expected):
     config = cli("init", *where).out
     assert tomllib.loads(config)["events"] == {"label": "label"} | expected
     cli("replay", write("c.toml", config), "--out", "m.snb")
-    assert cli("inspect", "m.snb", "--json").json["digest"] == rig.one_pass(events)
+    fields = tomllib.loads(cli("init", write("plain.jsonl", events)).out)["model"]["fields"]
+    assert cli("inspect", "m.snb", "--json").json["digest"] == rig.one_pass(events, model={"fields": fields})
 
 
 def test_init_keeps_a_connections_secrets_as_references(rig, cli, monkeypatch):

@@ -10,6 +10,7 @@ import numpy as np
 from stream_nb.files.inference.roles import has_an_ids_name
 from stream_nb.files.inference.sample import Column
 
+DATE_OR_TIME, TIME_SINCE_1970 = "a date or a time", "a time since 1970"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"[0-9]{1,2}(st|nd|rd|th)?"
 _ZONE = r"( ?(z|[a-z]{3,4}|[-+][0-9:]{2,5}))?( \(?[-+a-z0-9]{1,6}\)?)?"
@@ -54,7 +55,7 @@ def bookkeeping_reason(column: Column) -> str | None:
     if column.is_numeric:
         return _of_numbers(column) if len(column.numbers) > _FEWEST_VALUES else None
     if _nearly_all(_MOMENT, column):
-        return "a date or a time"
+        return DATE_OR_TIME
     if column.is_varied and _nearly_all(_HASH, column):
         return "a hash"
     if column.is_varied and (has_an_ids_name(column) or _nearly_all(_SERIAL, column)):
@@ -74,14 +75,14 @@ def _of_numbers(column: Column) -> str | None:
     whole, count, distinct = bool((numbers % 1 == 0).all()), len(numbers), len(column.distinct)
     low, high = np.quantile(numbers, [0.01, 0.99])
     if any(_FIRST_EPOCH * unit <= low and high <= _LAST_EPOCH * unit for unit in (1, 1e3, 1e6, 1e9)):
-        return "a time since 1970"
+        return TIME_SINCE_1970
     if (
         whole
         and 19000101 <= low <= high <= 21001231
         and (numbers % 10000 <= 1231).all()
         and (numbers % 100 <= 31).all()
     ):
-        return "a date or a time"
+        return DATE_OR_TIME
     steps = np.sign(np.diff(numbers))
     moves = np.count_nonzero(steps)
     if moves >= max(_FEWEST_VALUES, count / 20) and abs(steps.sum()) >= 0.9 * moves and distinct >= moves / 2:

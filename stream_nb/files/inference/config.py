@@ -1,25 +1,25 @@
 """Decide what each column is for, and write the `[events]` and `[model]` tables."""
 
-import json
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
 from stream_nb.errors import InvalidFile
 from stream_nb.events.paths import Event
+from stream_nb.events.settings import EventSettings
 from stream_nb.files.inference.bookkeeping import bookkeeping_reason
+from stream_nb.files.inference.fields import TEXT_KINDS, Fields
 from stream_nb.files.inference.leaks import Labels, leak_reason
+from stream_nb.files.inference.measuring import choose_fields
 from stream_nb.files.inference.roles import choose_id, choose_label, find_column, has_an_ids_name, listed
 from stream_nb.files.inference.sample import Column, columns_of
-from stream_nb.model.columns.features import MAX_MAGNITUDE, is_number
-from stream_nb.model.text.markup import has_tags
+from stream_nb.files.inference.tables import Table, quoted
+from stream_nb.files.inference.timing import choose_time
+from stream_nb.model.columns.features import is_number
 
 SAMPLE_EVENTS = 20_000
-_TEXT_KINDS = ("words", "characters")
-_SHARE_WITH_MARKUP = 0.01
 
 
 class Choices(NamedTuple):
@@ -64,15 +64,15 @@ def infer_config(
     usable = [column for path, column in columns.items() if path not in left_out]
     kinds = {column.path: _kind(column, as_text=len(usable) == 1 or column.path in kept) for column in usable}
     codes = [column for column in usable if kinds[column.path] == "codes"]
-    if codes and not set(kinds.values()).intersection(_TEXT_KINDS):
+    if codes and not set(kinds.values()).intersection(TEXT_KINDS):
         raise InvalidFile(
             f"{file} has no plain text, and {listed(codes)} may be its text or an identifier: "
             "pass --keep or --leave-out with each name"
         )
     left_out |= {column.path: "nearly every value is different" for column in codes}
-    reasons = [f"{_quoted(path)}: {reason}" for path, reason in left_out.items()]
-    fields = list(_fields(kinds, columns, everything))
-    if not fields:
+    reasons = [f"{quoted(path)}: {reason}" for path, reason in left_out.items()]
+    fields = Fields(kinds, columns, everything, len(events))
+    if not fields.needed and not fields.candidates:
         remedy = (
             f". Left out {'; '.join(reasons)}. To use one all the same, pass --keep with its name" if reasons else ""
         )
@@ -81,11 +81,16 @@ def infer_config(
     notes = [f"Left out {reason}." for reason in reasons]
     if notes:
         notes.append("To put one back, if queries will have it, run init again with --keep and its name.")
+    read_as = msgspec.convert(roles, EventSettings)
+    tables, on_fields = choose_fields(fields.needed, fields.candidates, events, read_as)
+    plain = fields.needed or tables
+    time, on_time = choose_time((columns[path] for path in left_out if path not in dropped), plain, events, read_as)
+    notes += on_fields + on_time
     lines = [f"# Inferred from {len(events):,} events of {len(label.distinct):,} classes.", "[events]"]
-    lines += [f"{role} = {_quoted(path)}" for role, path in sorted(roles.items())] + fields
+    lines += [f"{role} = {quoted(path)}" for role, path in sorted(roles.items())] + time + list(map(Table.toml, tables))
     if notes:
         lines += ["", *(f"# {note}" for note in notes)]
-    return Inferred("\n".join(lines) + "\n", [f"The label is {_quoted(label.path)}.", *notes], label.path)
+    return Inferred("\n".join(lines) + "\n", [f"The label is {quoted(label.path)}.", *notes], label.path)
 
 
 def _paths(columns: dict[str, Column], names: Sequence[str], file: str) -> set[str]:
@@ -152,58 +157,3 @@ def _kind(column: Column, *, as_text: bool) -> str:
 
 def _has_digits(column: Column) -> bool:
     return 2 * sum(re.search("[0-9]", text or "") is not None for text in column.spelled) > len(column.values)
-
-
-def _fields(kinds: dict[str, str], columns: dict[str, Column], everything: list[str]) -> Iterator[str]:
-    names: set[str] = set()
-
-    def table(name: str, kind: str, paths: list[str], *settings: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", name) or "field"
-        while name in names:
-            name += "_"
-        names.add(name)
-        parent = paths[0].rpartition(".")[0]
-        is_whole_object = paths == [path for path in everything if path.startswith(f"{parent}.")]
-        if len(paths) > 1 and is_whole_object and all(path.rpartition(".")[0] == parent for path in paths):
-            paths = [parent]
-        shown = _quoted(paths[0]) if len(paths) == 1 else "[\n" + "".join(f"  {_quoted(p)},\n" for p in paths) + "]"
-        return "\n".join(["", f"[model.fields.{name}]", f'kind = "{kind}"', f"path = {shown}", *settings])
-
-    def bits(paths: list[str]) -> str:
-        return (
-            f"bits = {max(_bits(columns[path].values) for path in paths)}  # fine enough for the spread in the sample"
-        )
-
-    for path, kind in kinds.items():
-        column = columns[path]
-        if kind in _TEXT_KINDS:
-            yield table(column.last_step, "multinomial", [path], *_text_settings(column, kind))
-        elif kind == "set":
-            yield table(column.last_step, "categorical", [path])
-        elif kind == "array":
-            yield table(column.last_step, "binned", [path], bits([path]))
-    if numbers := [path for path, kind in kinds.items() if kind == "number"]:
-        yield table("numbers", "binned", numbers, bits(numbers))
-    if categories := [path for path, kind in kinds.items() if kind == "category"]:
-        yield table("categories", "categorical", categories)
-
-
-def _text_settings(column: Column, kind: str) -> Iterator[str]:
-    if kind == "characters":
-        yield 'mode = "codepoint"  # the values are single words'
-        yield "n = [2, 4]"
-    if (share := sum(map(has_tags, column.texts)) / len(column.values)) >= _SHARE_WITH_MARKUP:
-        yield f'markup = "html"  # {share:.0%} of the sample has some'
-
-
-def _bits(values: list[Any]) -> int:
-    """Enough for about 128 grid cells across the middle of the values."""
-    flat = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    numbers = [float(number) for number in flat if is_number(number) and abs(number) <= MAX_MAGNITUDE]
-    low, high = np.quantile(numbers or [0], [0.05, 0.95])
-    return min(32, 7 + math.ceil(math.log2(max(abs(low), abs(high)) / (high - low)))) if high > low else 7
-
-
-def _quoted(text: str) -> str:
-    """A TOML string that the config will not read as a reference to the environment."""
-    return json.dumps(re.sub(r"\$\{[^}]*\}", r"$\g<0>", text), ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -14,6 +14,7 @@ FEWEST_LABELS, FEWEST_A_CLASS = 30, 5
 MOST_VALUES_HELD, _MOST_VALUES_POOLED = 8_000_000, 100_000_000
 # With fewer affordable events than this for each feature, a field's features share one weight.
 _EVENTS_A_WEIGHT = 10
+_LOPSIDED = 0.1
 
 
 class Chosen(NamedTuple):
@@ -23,6 +24,16 @@ class Chosen(NamedTuple):
     true_columns: Ints
     pooled: bool
     thinned: bool
+
+
+def hedge_for(observed: Ints) -> float:
+    """Until there is a fit, the share of probability to spread evenly, given each class's labels.
+
+    If nearly all of many labels are of one class, naive Bayes is certain of it on the strength of a few of the rest.
+    """
+    labels = int(observed.sum())
+    rest = labels - int(observed.max(initial=0))
+    return 1 / (rest + 2) if labels >= FEWEST_LABELS and 0 < rest < _LOPSIDED * labels else 0.0
 
 
 def choose_events(scorer: Scorer, sample: Entries) -> Chosen | None:
@@ -35,7 +46,7 @@ def choose_events(scorer: Scorer, sample: Entries) -> Chosen | None:
         return None
     everything = np.concatenate(by_class)
     items = sum(
-        len(everything) if field.is_text else int(np.diff(bags.offsets)[everything].sum())
+        int(np.diff(bags.offsets)[everything].sum()) if field.is_tabular else len(everything)
         for field, bags in zip(scorer.fields, sample.bags, strict=True)
     )
     values_an_event = max(1, items * len(numbers) / len(everything))

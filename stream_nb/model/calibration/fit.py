@@ -3,7 +3,7 @@
 Every step runs in canonical order, so the same events give the same calibrator, bit for bit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 import numpy as np
@@ -15,9 +15,10 @@ from stream_nb.model.calibration.regression import Coefficients, Observations, r
 from stream_nb.model.calibration.reliance import relied_on
 from stream_nb.model.calibration.sample import Entries
 from stream_nb.model.calibration.trials import Trials, plan_trials
-from stream_nb.model.kernels import Floats, Ints
+from stream_nb.model.kernels import Floats, Ints, offsets_of
 from stream_nb.model.scoring.checks import Familiarity
 from stream_nb.model.scoring.evidence import softmax
+from stream_nb.model.scoring.measures import Outcomes, outcomes
 from stream_nb.model.scoring.scorer import Scorer
 
 # The share of ordinary texts that count as unfamiliar.
@@ -30,15 +31,10 @@ _ENOUGH_TEXTS, _ENOUGH_NGRAMS = 1000, 200_000
 
 def fit_calibrator(scorer: Scorer, sample: Entries, method: str) -> Calibrator | None:
     """None if there is too little to fit on. Only reads the model."""
-    if (chosen := choose_events(scorer, sample)) is None:
+    if (tried := _try_sample(scorer, sample)) is None:
         return None
-    entries = sample.take(chosen.rows)
-    trials = plan_trials(scorer, entries, chosen.true_columns)
-    shares = scorer.observed / scorer.observed.sum()
-    # The sample stands for all the labels, unless it had to be thinned: a few events must not pass for many.
-    total = trials.masses.sum() * (1 if chosen.thinned else scorer.observed.sum() / entries.weights.sum())
-    masses = total * _to_shares(trials.masses, trials.true_columns, shares)
-    data, weighed = observe(scorer.fields, trials, masses, pooled=chosen.pooled)
+    chosen, trials, data, weighed = tried
+    shares, masses = scorer.observed / scorer.observed.sum(), data.masses
     fit = _regress(data, weighed, chosen, shares, method)
 
     logits, probabilities = fit.logits - fit.intercepts, np.empty_like(fit.logits)
@@ -51,6 +47,37 @@ def fit_calibrator(scorer: Scorer, sample: Entries, method: str) -> Calibrator |
     )
     scorer.reweighted(calibrator.laid_out(scorer.classes.names, scorer.fields)).normalise(logits, probabilities)
     return msgspec.structs.replace(calibrator, error_curve=_error_curve(probabilities, trials, scorer.priors))
+
+
+def _try_sample(scorer: Scorer, sample: Entries) -> tuple[Chosen, Trials, Observations, list[Weighed]] | None:
+    if (chosen := choose_events(scorer, sample)) is None:
+        return None
+    entries = sample.take(chosen.rows)
+    trials = plan_trials(scorer, entries, chosen.true_columns)
+    # The sample stands for all the labels, unless it had to be thinned: a few events must not pass for many.
+    total = trials.masses.sum() * (1 if chosen.thinned else scorer.observed.sum() / entries.weights.sum())
+    masses = total * _to_shares(trials.masses, trials.true_columns, scorer.observed / scorer.observed.sum())
+    return chosen, trials, *observe(scorer.fields, trials, masses, pooled=chosen.pooled)
+
+
+def field_trials(scorer: Scorer, sample: Entries) -> Callable[[Collection[str]], tuple[Outcomes, Floats]] | None:
+    """A function that says how well some of the fields do by themselves on each trial, and gives the trials' masses.
+
+    Trials leave events out of the counts, so they are held out but for the few weights that are fitted on them.
+    """
+    if (tried := _try_sample(scorer, sample)) is None:
+        return None
+    chosen, _, data, weighed = tried
+    shares = scorer.observed / scorer.observed.sum()
+
+    def with_only(names: Collection[str]) -> tuple[Outcomes, Floats]:
+        kept = np.array([each.field.name in names for each in weighed], np.bool_)[data.features]
+        part = Observations._make([*data[:2], offsets_of(kept)[data.offsets], *(column[kept] for column in data[3:])])
+        logits = _regress(part, weighed, chosen, shares, "weights").logits
+        softmax(logits, np.log(shares), logits)
+        return outcomes(logits, data.true_columns), data.masses
+
+    return with_only
 
 
 def _to_shares(masses: Floats, true_columns: Ints, shares: Floats) -> Floats:
@@ -73,7 +100,8 @@ def _regress(
         fit = regress(tied, shares, neither, neither, smoothing, intercepts=intercepts)
         return fit._replace(weights=np.repeat(fit.weights, len(weighed)), exponents=np.zeros(len(weighed)))
     is_text = np.array([each.field.is_text for each in weighed], np.bool_)
-    return regress(data, shares, is_text, ~is_text & (not chosen.pooled), smoothing, intercepts=intercepts)
+    is_tabular = np.array([each.field.is_tabular and not chosen.pooled for each in weighed], np.bool_)
+    return regress(data, shares, is_text, is_tabular, smoothing, intercepts=intercepts)
 
 
 def _field_weights(
@@ -93,7 +121,7 @@ def _field_weights(
         empty = FieldWeights({}, float(fit.exponents[at]), needed=bool(needed_fields[field_of[at]]))
         fitted = fields.setdefault(field.name, empty)
         fitted.weights.update(dict.fromkeys(features, float(fit.weights[at])))
-        if needed[at] and not field.is_text:
+        if needed[at] and field.is_tabular:
             fitted.needed_features.extend(features)
     return fields
 

@@ -15,13 +15,13 @@ from stream_nb.model.tables.bags import Bags
 
 
 class Weighed(NamedTuple):
-    """What one weight of the regression applies to: a text, one feature, or all of a pooled field's."""
+    """What one weight of the regression applies to: a text, a vector, one feature, or all of a pooled field's."""
 
     field: FieldScorer
     names: Sequence[str]
 
 
-class _Items(NamedTuple):
+class Items(NamedTuple):
     """Like `Observations`, with each item's event given, and its feature numbered within the field."""
 
     events: Ints
@@ -39,8 +39,8 @@ def observe(
     parts = []
     for field, bags, left_out in zip(fields, trials.bags, trials.left_out, strict=True):
         names = field.feature_names
-        if field.is_text:
-            items, groups = _of_text(field, bags, left_out), [list(names)]
+        if not field.is_tabular:
+            items, groups = _of_whole(field, bags, left_out), [list(names)]
         elif pooled:
             items, groups = _pooled(field, bags, left_out), [sorted(names)]
         else:
@@ -51,29 +51,34 @@ def observe(
             items, groups = items._replace(features=positions[items.features]), [[names[number]] for number in used]
         parts.append(items._replace(features=items.features + len(weighed)))
         weighed += [Weighed(field, group) for group in groups]
+    return gathered(parts, trials.true_columns, masses), weighed
+
+
+def gathered(parts: Sequence[Items], true_columns: Ints, masses: Floats) -> Observations:
     events, *columns = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(events, kind="stable")
     offsets = offsets_of(np.bincount(events, minlength=len(masses)))
-    return Observations(trials.true_columns, masses, offsets, *(column[order] for column in columns)), weighed
+    return Observations(true_columns, masses, offsets, *(column[order] for column in columns))
 
 
-def _of_text(field: FieldScorer, bags: Bags, left_out: LeftOut) -> _Items:
+def _of_whole(field: FieldScorer, bags: Bags, left_out: LeftOut) -> Items:
     evidence = field.left_out_evidence(bags, left_out)
     events = np.flatnonzero(evidence.usable())
-    return _one_an_event(events, evidence.values[events], np.log(evidence.lengths[events]))
+    log_lengths = np.log(evidence.lengths[events]) if field.is_text else np.zeros(len(events))
+    return one_an_event(events, evidence.values[events], log_lengths)
 
 
-def _of_features(field: FieldScorer, bags: Bags, left_out: LeftOut) -> _Items:
+def _of_features(field: FieldScorer, bags: Bags, left_out: LeftOut) -> Items:
     evidence = field.left_out_evidence(bags, left_out)
     items = np.flatnonzero(evidence.usable())
     events = np.repeat(np.arange(len(left_out.copies)), np.diff(evidence.offsets))[items]
     values = _centred(evidence.values[items])
     gaps = _centred(field.sample_evidence(bags).values[items]) - values
     leaks = np.maximum(gaps[np.arange(len(items)), left_out.true_columns[events]], 0) / (1 - 1 / values.shape[1])
-    return _Items(events, evidence.features[items].astype(np.int64), values, np.zeros(len(items)), leaks)
+    return Items(events, evidence.features[items].astype(np.int64), values, np.zeros(len(items)), leaks)
 
 
-def _pooled(field: FieldScorer, bags: Bags, left_out: LeftOut) -> _Items:
+def _pooled(field: FieldScorer, bags: Bags, left_out: LeftOut) -> Items:
     """One item for each event: the sum of its features' evidence, which is worked out a few events at a time."""
     count, classes = len(left_out.copies), len(field.active)
     sums, used = np.zeros((count, classes)), np.zeros(count, np.int64)
@@ -85,12 +90,12 @@ def _pooled(field: FieldScorer, bags: Bags, left_out: LeftOut) -> _Items:
         add_evidence(*evidence, np.ones(len(field.feature_names)), 0.0, sums[start:stop])
         used[start:stop] = evidence.count_in_rows(evidence.usable())
     events = np.flatnonzero(used)
-    return _one_an_event(events, sums[events], np.zeros(len(events)))
+    return one_an_event(events, sums[events], np.zeros(len(events)))
 
 
-def _one_an_event(events: Ints, evidence: Floats, log_lengths: Floats) -> _Items:
+def one_an_event(events: Ints, evidence: Floats, log_lengths: Floats) -> Items:
     """Their weight is never negative, so they need no leak."""
-    return _Items(events, np.zeros(len(events), np.int64), _centred(evidence), log_lengths, np.zeros(len(events)))
+    return Items(events, np.zeros(len(events), np.int64), _centred(evidence), log_lengths, np.zeros(len(events)))
 
 
 def _centred(values: Floats) -> Floats:

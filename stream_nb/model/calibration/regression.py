@@ -1,5 +1,6 @@
 """Fit the weights of calibration: a softmax regression on leave-one-out evidence."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,6 @@ def regress(
 
     Only a text has an exponent, and only a tabular feature's weight may be negative. Without `intercepts`, they stay 0.
     """
-    from scipy.optimize import minimize  # noqa: PLC0415 - slow to import, and scoring never needs it
-
     classes, features = len(shares), len(is_text)
     # Lengths are centred, or the exponent and the weight would trade off along a narrow valley.
     uses = np.maximum(np.bincount(data.features, minlength=features), 1)
@@ -96,18 +95,54 @@ def regress(
     lower = np.concatenate([-reach, np.zeros(3 * features)])
     upper = np.concatenate([reach, free, np.where(is_tabular, free, 0), is_text])
     start = np.concatenate([np.zeros(classes + 2 * features), _USUAL_EXPONENT * is_text])
-    best = minimize(
-        objective,
-        start * scale,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=np.stack([lower * scale, upper * scale], axis=1),
-        options={"maxiter": 200, "ftol": 1e-7, "gtol": 1e-2},
-    ).x
+    best = _minimise(objective, start * scale, lower * scale, upper * scale, 1e-7)
     objective(best)
     fitted = _Parameters.within(best / scale, classes)
     weights = (fitted.positive - fitted.negative) * np.exp(fitted.exponents * centres)
     return Coefficients(fitted.intercepts, weights, fitted.exponents, logits)
+
+
+class Multipliers:
+    """The same regression with one weight for each feature, none negative, under a prior on each.
+
+    `data` must have no lengths. Its last events may be taken by themselves.
+    """
+
+    def __init__(self, data: Observations, shares: Floats, usual: Floats, precisions: Floats) -> None:
+        self._data, self._shares, self._usual, self._precisions = data, shares, usual, precisions
+        self._spreads = np.bincount(data.features, data.evidence.var(axis=1), len(usual)) / len(data.masses)
+        # Of the events in the last call, without the shares.
+        self.logits = np.empty((len(data.masses), len(shares)))
+
+    def loss(self, weights: Floats, events: int) -> tuple[float, Floats]:
+        """On that many of the last events, with its gradient."""
+        data, classes = self._data, len(self._shares)
+        data = Observations(data.true_columns[-events:], data.masses[-events:], data.offsets[-events - 1 :], *data[3:])
+        parameters, slopes = (_Parameters.within(np.zeros(classes + 3 * len(weights)), classes) for _ in range(2))
+        parameters.positive[:] = weights
+        loss = _log_loss(data, self._shares, 0.0, parameters, self.logits, slopes)
+        return loss + _penalty(self._precisions, weights - self._usual, slopes.positive), slopes.positive
+
+    def fit(self, start: Floats, events: int) -> tuple[Floats, float]:
+        """The best weights for that many of the last events, and how much lower their loss is than at `start`."""
+        scale, losses = np.sqrt(0.05 * events * self._spreads + self._precisions), []
+
+        def objective(scaled: Floats) -> tuple[float, Floats]:
+            loss, gradient = self.loss(scaled / scale, events)
+            losses.append(loss)
+            return loss, gradient / scale
+
+        best = _minimise(objective, start * scale, np.zeros(len(scale)), np.full(len(scale), np.inf), 1e-4)
+        return best / scale, losses[0] - min(losses)
+
+
+def _minimise(
+    objective: Callable[[Floats], tuple[float, Floats]], start: Floats, lower: Floats, upper: Floats, tolerance: float
+) -> Floats:
+    from scipy.optimize import Bounds, minimize  # noqa: PLC0415 - slow to import, and scoring never needs it
+
+    options = {"maxiter": 200, "ftol": tolerance, "gtol": 1e-2}
+    return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(lower, upper), options=options).x  # type: ignore[no-any-return]
 
 
 def _penalty(precision: float | Floats, gaps: Floats, slopes: Floats) -> float:
@@ -125,15 +160,15 @@ def _log_loss(
     intercepts, positive, negative, exponents = parameters
     by_intercept, by_positive, by_negative, by_exponent = slopes
     classes, loss = len(shares), 0.0
-    priors, residuals, factors = np.log(shares), np.empty(classes), np.ones(len(features))
+    priors, residuals, factors = np.log(shares), np.empty(classes), np.ones(offsets[-1] - offsets[0])
     for event, truth in enumerate(true_columns):
         for column in range(classes):
             logits[event, column] = intercepts[column]
         for item in range(offsets[event], offsets[event + 1]):
             feature = features[item]
             if log_lengths[item]:
-                factors[item] = np.exp(-exponents[feature] * log_lengths[item])
-            weight = (positive[feature] - negative[feature]) * factors[item]
+                factors[item - offsets[0]] = np.exp(-exponents[feature] * log_lengths[item])
+            weight = (positive[feature] - negative[feature]) * factors[item - offsets[0]]
             for column in range(classes):
                 logits[event, column] += weight * evidence[item, column]
             logits[event, truth] -= negative[feature] * leaks[item]
@@ -152,7 +187,7 @@ def _log_loss(
             feature, slope = features[item], 0.0
             for column in range(classes):
                 slope += residuals[column] * evidence[item, column]
-            slope *= factors[item]
+            slope *= factors[item - offsets[0]]
             by_positive[feature] += slope
             by_negative[feature] -= slope + residuals[truth] * leaks[item]
             by_exponent[feature] -= slope * (positive[feature] - negative[feature]) * log_lengths[item]

@@ -59,6 +59,14 @@ def plan_trials(scorer: Scorer, entries: Entries, true_columns: Ints) -> Trials:
     return Trials(true_columns[tried], masses, np.arange(len(tried)) < len(rows), all_bags, left_out)
 
 
+def trials_in_groups(entries: Entries, true_columns: Ints, groups: Ints) -> Trials:
+    """Each event once, without any of its group. A group is of one class, and is named by one of its rows."""
+    left_out, ones = [_only_copies(bags, true_columns, entries.weights) for bags in entries.bags], np.ones(len(groups))
+    for bags, of_field in zip(entries.bags, left_out, strict=True):
+        _add_near_copies(of_field, bags, entries.weights, groups, ones)
+    return Trials(true_columns, ones, ones > 0, entries.bags, left_out)
+
+
 def _groups(scorer: Scorer, entries: Entries, true_columns: Ints) -> Ints | None:
     """The row that stands for each event and its near copies. None if events are not texts that could be new."""
     texts = [(field, bags) for field, bags in zip(scorer.fields, entries.bags, strict=True) if field.is_text]
@@ -88,11 +96,14 @@ def _times_sent(entries: Entries) -> int:
 
 def _only_copies(bags: Bags, true_columns: Ints, copies: Ints) -> LeftOut:
     others, other_totals = np.zeros((2, len(copies)), np.int64)
-    return LeftOut(true_columns, copies, others, np.zeros(len(bags.keys), np.int64), other_totals)
+    return LeftOut(
+        true_columns, copies, others, np.zeros(len(bags.keys), np.int64), other_totals, np.arange(len(copies))
+    )
 
 
 def _add_near_copies(left_out: LeftOut, bags: Bags, weights: Ints, groups: Ints, scale: Floats) -> None:
     """Fill in its first rows, which are those of `bags`. Near copies do not share their numbers."""
+    left_out.groups[: len(groups)] = groups
     sizes = np.bincount(groups)
     members = np.flatnonzero(sizes[groups] > 1)
     if not len(members) or len(bags.values):

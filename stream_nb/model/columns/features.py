@@ -66,11 +66,11 @@ def pack_numbers(column: Any, most: int) -> Features:
         features = _from_grid(tuple(map(str, range(column.shape[1]))), column, len(column), most)
     elif isinstance(column, Mapping):
         names, pick = _layout(tuple(column))
-        grid = np.stack([_floats(*pair) for pair in zip(pick(column), names, strict=True)], axis=1)
+        grid = np.stack([as_floats(*pair) for pair in zip(pick(column), names, strict=True)], axis=1)
         features = _from_grid(names, grid, len(grid), most)
     else:
         features = _from_rows(as_list(column), most)
-        features = features._replace(values=_floats(features.values, features))
+        features = features._replace(values=as_floats(features.values, features))
     values = read_only(features.values.reshape(-1))
     if _any_too_large(values):
         at = int(np.argmax(np.abs(values) > MAX_MAGNITUDE))
@@ -150,7 +150,8 @@ def is_numeric(array: Any) -> bool:
     return str(getattr(array, "type", "")).startswith(("int", "uint", "float", "double"))
 
 
-def _floats(values: Any, source: str | Features) -> Floats:
+def as_floats(values: Any, source: str | Features = "") -> Floats:
+    """A null becomes NaN. Raises `InvalidEvent` for what is no number, naming its feature from `source`."""
     if is_numeric(values) and getattr(values, "ndim", 1) == 1:
         return np.asarray(values, np.float64)
     return _listed_floats(as_list(values), source)

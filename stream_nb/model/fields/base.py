@@ -17,7 +17,7 @@ from stream_nb.model.tables.keys import BYTES_PER_KEY
 from stream_nb.model.tables.sizes import Size, StoredSize
 from stream_nb.settings import Settings, require
 
-Input = Literal["text", "numbers", "categories"]
+Input = Literal["text", "numbers", "categories", "vector"]
 
 
 def over_arrays(path: str) -> bool:
@@ -46,6 +46,15 @@ class FieldSettings(Settings, frozen=True, kw_only=True, tag_field="kind", tag=s
     def kind(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def undecided(self) -> tuple[str, ...]:
+        """The settings that were left to a stored model, or to the first events that are learned."""
+        return ()
+
+    def decided_by(self, columns: Mapping[str, Any]) -> Self:
+        """With those settings, if the values at each path show them."""
+        return self
+
     def pack(self, columns: Mapping[str, Any], limits: Limits) -> Column:
         """Check and pack the values at each path. Raises `InvalidEvent`."""
         raise NotImplementedError
@@ -73,6 +82,8 @@ class Field(abc.ABC):
 
     # Whether its scorers read its own tables. If they work from copies, it can learn while they are in use.
     shares_tables: ClassVar[bool]
+    # How many labels should come between refits, for a slow `refit` to cost little beside learning them.
+    labels_a_refit = 0
 
     def __init__(self, name: str, settings: Any, limits: Limits, rules: int) -> None:
         self.name = name
@@ -93,6 +104,9 @@ class Field(abc.ABC):
     @abc.abstractmethod
     def scorer(self, active: Ints) -> FieldScorer:
         """For these class numbers. If the field `shares_tables`, the time must not grow with its keys."""
+
+    def refit(self) -> None:  # noqa: B027
+        """Let the next scorer work out afresh whatever is too slow to work out for every scorer."""
 
     def keep_headroom(self) -> None:  # noqa: B027
         """Grow shared tables before they are full, in a way that scorers in use do not notice."""

@@ -155,7 +155,7 @@ def _score_left_out(
 ) -> None:
     """The row's class has fewer documents, and fewer with each of its n-grams."""
     rows, owners, cells, _, _, _, small_logs, alpha, _ = table
-    true_columns, copies, others, other_items, _ = left_out
+    true_columns, copies, others, other_items, _, _ = left_out
     counts, remaining = np.empty(len(documents), np.int64), documents.copy()
     out[:], lengths[:] = 0.0, 0
     for row in range(len(out)):

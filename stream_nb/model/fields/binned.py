@@ -264,7 +264,7 @@ def _leave_out(table: _Bins, alpha: float, cells: Ints, left_out: LeftOut, evide
     """Score each value again in its own class, with its copies taken out of n_bc and N_c."""
     firsts, lowest_cells, counts, feature_totals, _ = table
     offsets, features, out, _ = evidence
-    true_columns, copies, _, _, _ = left_out
+    true_columns, copies, _, _, _, _ = left_out
     for row, column in enumerate(true_columns):
         for at in range(offsets[row], offsets[row + 1]):
             feature = features[at]

@@ -213,7 +213,7 @@ def _leave_out(table: CountArrays, active: Ints, ids: Ids, left_out: LeftOut, ev
     rows, owners, cells, _, totals, sizes, small_logs, alpha, _ = table
     offsets, features, out, _ = evidence
     counts = np.empty(totals.shape[1], np.int64)
-    true_columns, copies, others, other_items, _ = left_out
+    true_columns, copies, others, other_items, _, _ = left_out
     # A set has several values of one feature.
     given, values_in_row = features.copy(), np.zeros(len(sizes), np.int64)
     for row, column in enumerate(true_columns):

@@ -66,7 +66,7 @@ def _score_left_out(
 ) -> None:
     """The row's n-grams leave its class's counts, and so every other class's complement."""
     rows, owners, cells, _, totals, sizes, small_logs, alpha, _ = table
-    true_columns, copies, _, other_items, other_totals = left_out
+    true_columns, copies, _, other_items, other_totals, _ = left_out
     counts, everything = np.empty(totals.shape[1], np.int64), totals.sum()
     out[:] = 0.0
     for row in range(len(out)):

@@ -234,7 +234,7 @@ def _leave_out(
 ) -> None:
     """Score each value again in its own class, with the mean and variance of the others in it."""
     offsets, features, out, _ = evidence
-    true_columns, copies, _, _, _ = left_out
+    true_columns, copies, _, _, _, _ = left_out
     for row, column in enumerate(true_columns):
         for at in range(offsets[row], offsets[row + 1]):
             if features[at] < 0 or floors[features[at]] <= 0:

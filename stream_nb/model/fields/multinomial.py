@@ -81,7 +81,7 @@ def _score_left_out(
 ) -> None:
     """The same sums, corrected for what is left out of n_wc and N_c, and for n-grams that nothing else has."""
     rows, owners, cells, log_counts, totals, sizes, small_logs, alpha, max_row_width = table
-    true_columns, copies, _, other_items, other_totals = left_out
+    true_columns, copies, _, other_items, other_totals, _ = left_out
     sums = np.empty(max_row_width)
     for row in range(len(out)):
         at, end, truth = offsets[row], offsets[row + 1], active[true_columns[row]]

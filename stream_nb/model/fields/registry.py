@@ -8,7 +8,9 @@ from stream_nb.model.fields.binned import Binned as Binned
 from stream_nb.model.fields.categorical import Categorical as Categorical
 from stream_nb.model.fields.complement import Complement as Complement
 from stream_nb.model.fields.gaussian import Gaussian as Gaussian
+from stream_nb.model.fields.hashed import Hashed as Hashed
 from stream_nb.model.fields.multinomial import Multinomial as Multinomial
+from stream_nb.model.fields.vector import Vector as Vector
 
 # By the name that a config gives as `kind`.
 KINDS: dict[str, type[FieldSettings]] = {

@@ -61,7 +61,7 @@ class TabularField(Field):
 
 
 class TabularScorer(FieldScorer):
-    is_text = False
+    is_text, is_tabular = False, True
 
     def __init__(self, field: TabularField, active: Ints) -> None:
         self.name, self.active, self._field = field.name, active, field
@@ -69,6 +69,9 @@ class TabularScorer(FieldScorer):
 
     def encode(self, column: Any) -> Any:
         return self._field.encode(column)
+
+    def bags(self, items: Any) -> Bags:
+        return self._field.bags(items)
 
     @abc.abstractmethod
     def _constant(self) -> Flags:

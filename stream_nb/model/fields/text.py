@@ -107,12 +107,7 @@ class TextSettings(FieldSettings, frozen=True, kw_only=True):
         )
 
     def pack(self, columns: Mapping[str, Any], limits: Limits) -> Texts:
-        parts = list(columns.values())
-        if self.markup:
-            from stream_nb.model.text.markup import visible_text  # noqa: PLC0415 - only such a field needs lxml
-
-            parts = [list(map(visible_text, as_list(part))) for part in parts]
-        return pack_texts(parts[0] if len(parts) == 1 else join_texts(parts))
+        return pack_text_columns(columns, self.markup)
 
     def example(self, number: int) -> str:
         return f"event {number} of {number % 2}"
@@ -120,6 +115,15 @@ class TextSettings(FieldSettings, frozen=True, kw_only=True):
     @classmethod
     def variants(cls) -> list[Self]:
         return [cls(), cls(start_token="<s>", buckets=8)]
+
+
+def pack_text_columns(columns: Mapping[str, Any], markup: str | None) -> Texts:
+    parts = list(columns.values())
+    if markup:
+        from stream_nb.model.text.markup import visible_text  # noqa: PLC0415 - only such a field needs lxml
+
+        parts = [list(map(visible_text, as_list(part))) for part in parts]
+    return pack_texts(parts[0] if len(parts) == 1 else join_texts(parts))
 
 
 class TextField(Field):
@@ -210,7 +214,7 @@ class Found(NamedTuple):
 
 
 class TextScorer(FieldScorer):
-    is_text = True
+    is_text, is_tabular = True, False
     feature_names = ("",)
 
     def __init__(self, field: TextField, active: Ints) -> None:
@@ -223,6 +227,9 @@ class TextScorer(FieldScorer):
     def encode(self, column: Texts) -> Found:
         grams = self._field.encode(column)
         return Found(grams, self.table.keys.find(grams))
+
+    def bags(self, items: Found) -> Bags:
+        return self._field.bags(items.grams)
 
     @abc.abstractmethod
     def _score(self, ids: Ids, offsets: Ints, out: Floats, lengths: Ints) -> None:
@@ -248,7 +255,7 @@ class TextScorer(FieldScorer):
         _count_known(self.table.rows, items.ids, items.grams.offsets, items.grams.basic, counts)
 
     def add_familiarity(self, items: Found, columns: Ints, labels: int, sums: Floats) -> None:
-        bags = Bags(items.grams.offsets, items.grams.fingerprints)
+        bags = self.bags(items)
         add_familiarity(self.table, self._field.single_characters, bags, items.ids, self.active[columns], labels, sums)
 
     def _ids_in(self, bags: Bags) -> Ids:

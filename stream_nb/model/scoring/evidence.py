@@ -1,5 +1,6 @@
 """What a field says about each class, and how that adds up to probabilities."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,13 @@ class Weighting(NamedTuple):
         items = np.arange(len(factors) + 1)
         add_evidence(items, evidence.features, np.ones_like(factors), evidence.lengths, *self, factors)
         return factors[:, 0]
+
+
+def weighted_sum(evidence: Sequence[Evidence], weightings: Sequence[Weighting], classes: int) -> Floats:
+    logits = np.zeros((len(evidence[0].offsets) - 1, classes))
+    for of_field, weighting in zip(evidence, weightings, strict=True):
+        add_evidence(*of_field, *weighting, logits)
+    return logits
 
 
 @inlined

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stream_nb.model.columns.batch import Batch
-from stream_nb.model.scoring.field_scorer import Contributions
+from stream_nb.model.kernels import Ints
+from stream_nb.model.scoring.field_scorer import Contributions, log_odds_between
 from stream_nb.model.scoring.scorer import Scorer
 
 Explanation = dict[str, Any]
@@ -29,10 +30,9 @@ def explain(scorer: Scorer, batch: Batch, most: int) -> list[Explanation | None]
         rivals = probabilities.argmax(axis=1)
         pairs = np.stack([winners, rivals], axis=1)
         found: list[list[Explanation]] = [[] for _ in each]
-        for field, encoded, weighting in zip(scorer.fields, items, scorer.weights.fields, strict=True):
-            contributions = field.contributions(encoded, scorer.weights.calibrated, weighting, pairs)
+        for term, contributions in _contributions(scorer, items, pairs):
             for row, item, amount in _strongest(contributions, most):
-                found[row].append({"field": field.name, **contributions.describe(item), "log_odds": amount})
+                found[row].append({**term, **contributions.describe(item), "log_odds": amount})
         priors = (scorer.bias[winners] - scorer.bias[rivals]).tolist()
         gaps = (logits[each, winners] - logits[each, rivals]).tolist()
         for terms, rival, prior, gap in zip(found, rivals.tolist(), priors, gaps, strict=True):
@@ -47,6 +47,23 @@ def explain(scorer: Scorer, batch: Batch, most: int) -> list[Explanation | None]
                 }
             )
     return explanations
+
+
+def _contributions(scorer: Scorer, items: list[Any], pairs: Ints) -> Iterator[tuple[Explanation, Contributions]]:
+    """Each with what all its terms say."""
+    weights, of_recent = scorer.weights, dict(scorer.weights.recent)
+    for at, (field, encoded) in enumerate(zip(scorer.fields, items, strict=True)):
+        long_term = field.contributions(encoded, weights.calibrated, weights.fields[at], pairs)
+        yield {"field": field.name}, long_term
+        if (recent := scorer.recent) and at in of_recent:
+            bags = field.bags(encoded)
+            amounts = recent.fields[at].contributions(bags, scorer.classes.numbers, recent.newest, of_recent[at], pairs)
+            if not np.array_equal(bags.offsets, long_term.offsets):  # The field gives one term for all its items.
+                amounts = np.diff(np.append(0, np.cumsum(amounts))[bags.offsets])
+            yield {"field": field.name, "recent": True}, long_term._replace(amounts=amounts)
+    if weights.confusions:
+        amounts = log_odds_between(weights.confusions.shifts(scorer.evidence(items)), pairs)
+        yield {"field": "$confusions", "recent": True}, Contributions.one_a_row(amounts, {})
 
 
 def _strongest(contributions: Contributions, most: int) -> Iterator[tuple[int, int, float]]:

@@ -19,12 +19,17 @@ class Contributions(NamedTuple):
     identities: Any
     describe: Callable[[int], dict[str, Any]]
 
+    @classmethod
+    def one_a_row(cls, amounts: Floats, description: dict[str, Any]) -> "Contributions":
+        return cls(np.arange(len(amounts) + 1), amounts, np.zeros(len(amounts), np.int64), lambda _: description)
+
 
 class LeftOut(NamedTuple):
     """What to take out of a field before scoring events of the sample, from the class in each one's true column.
 
     That is `copies` of the event itself, and `others`: the labels of its near copies. Between them those
     hold `other_items[i]` of the key of the event's item `i`, and `other_totals` keys in all.
+    Those of them that are being scored too share its number in `groups`.
     """
 
     true_columns: Ints
@@ -32,6 +37,7 @@ class LeftOut(NamedTuple):
     others: Ints
     other_items: Ints
     other_totals: Ints
+    groups: Ints
 
     def take(self, rows: Ints, offsets: Ints) -> "LeftOut":
         """Some rows, given the offsets of every row's items."""
@@ -43,6 +49,7 @@ class LeftOut(NamedTuple):
             self.others[rows],
             self.other_items[items],
             self.other_totals[rows],
+            self.groups[rows],
         )
 
 
@@ -57,11 +64,12 @@ class FieldScorer(abc.ABC):
     Evidence has a column for each of the `active` classes, which are class numbers in canonical order.
     """
 
-    # Whether the field is one text with a length, rather than named features.
+    # Whether the field is one text with a length, or has named features. A vector is one item with no length.
     is_text: ClassVar[bool]
+    is_tabular: ClassVar[bool]
     name: str
     active: Ints
-    # By feature number. A text is one feature, named "".
+    # By feature number. A text or a vector is one feature, named "".
     feature_names: Sequence[str]
     # How many distinct n-grams a text field has.
     vocabulary = 0
@@ -69,6 +77,10 @@ class FieldScorer(abc.ABC):
     @abc.abstractmethod
     def encode(self, column: Any) -> Any:
         """Turn a part of a column into the items that the other methods take."""
+
+    @abc.abstractmethod
+    def bags(self, items: Any) -> Bags:
+        """As `Field.bags`."""
 
     @abc.abstractmethod
     def evidence(self, items: Any, calibrated: bool) -> Evidence:

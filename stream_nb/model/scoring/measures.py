@@ -1,5 +1,6 @@
 """How good some probabilities were."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,3 +36,7 @@ def outcomes(probabilities: Floats, truth: Ints) -> Outcomes:
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     correct = (probabilities.argmax(axis=1) == truth).astype(np.float64)
     return Outcomes(probabilities.max(axis=1), correct, -np.log(np.maximum(given, SMALLEST_PROBABILITY)))
+
+
+def joined(parts: Sequence[Outcomes]) -> Outcomes:
+    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))

@@ -12,8 +12,9 @@ from stream_nb.model.columns.batch import Batch
 from stream_nb.model.kernels import Floats, Ints
 from stream_nb.model.labels import Label
 from stream_nb.model.scoring.checks import Checks, Familiarity, Needs
-from stream_nb.model.scoring.evidence import Evidence, Weighting, add_evidence, softmax, winners
+from stream_nb.model.scoring.evidence import Evidence, Weighting, softmax, weighted_sum, winners
 from stream_nb.model.scoring.field_scorer import FieldScorer
+from stream_nb.model.scoring.recent import Confusions, RecentCounts
 
 
 class ActiveClasses(NamedTuple):
@@ -37,6 +38,11 @@ class Weights(NamedTuple):
     familiarity: Familiarity | None = None
     # For the fields that have any, by position.
     needs: Sequence[tuple[int, Needs]] = ()
+    # For the fields whose recent counts have any weight, by position.
+    recent: Sequence[tuple[int, Floats]] = ()
+    confusions: Confusions | None = None
+    # The share of each answer's probability that is spread evenly over the classes.
+    hedge: float = 0.0
 
     @classmethod
     def uncalibrated(cls, classes: int, fields: Sequence[FieldScorer]) -> "Weights":
@@ -64,6 +70,7 @@ class Scorer:
     weights: Weights
     facts: ModelFacts
     is_current: Callable[[], bool]
+    recent: RecentCounts | None = None
     bias: Floats = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -87,8 +94,8 @@ class Scorer:
     def checked_probabilities(self, batch: Batch) -> tuple[Floats, Checks]:
         out, checks = np.empty((batch.size, len(self.bias))), Checks.passed(batch.size)
         for rows, items in self.encoded(batch):
-            evidence = self._evidence(items)
-            self.normalise(self._weighted_sum(evidence), out[rows])
+            evidence = self.evidence(items)
+            self.normalise(self._weighted_sum(items, evidence), out[rows])
             for field, encoded, of_field in zip(self.fields, items, evidence, strict=True):
                 field.count_known(encoded, of_field, checks.known_counts[rows])
             for position, needs in self.weights.needs:
@@ -124,17 +131,21 @@ class Scorer:
 
     def logits(self, items: Sequence[Any]) -> Floats:
         """The weighted evidence of all fields, without `bias`."""
-        return self._weighted_sum(self._evidence(items))
+        return self._weighted_sum(items, self.evidence(items))
 
-    def _evidence(self, items: Sequence[Any]) -> list[Evidence]:
+    def evidence(self, items: Sequence[Any]) -> list[Evidence]:
         return [field.evidence(part, self.weights.calibrated) for field, part in zip(self.fields, items, strict=True)]
 
-    def _weighted_sum(self, evidence: Sequence[Evidence]) -> Floats:
+    def _weighted_sum(self, items: Sequence[Any], evidence: Sequence[Evidence]) -> Floats:
         if len(evidence) == 1 and self.fields[0].is_text and not self.weights.calibrated:
             return evidence[0].values
-        logits = np.zeros((len(evidence[0].offsets) - 1, len(self.bias)))
-        for of_field, weighting in zip(evidence, self.weights.fields, strict=True):
-            add_evidence(*of_field, *weighting, logits)
+        logits = weighted_sum(evidence, self.weights.fields, len(self.bias))
+        if self.weights.confusions:
+            logits += self.weights.confusions.shifts(evidence)
+        if recent := self.recent:
+            for at, weights in self.weights.recent:
+                bags = self.fields[at].bags(items[at])
+                recent.fields[at].add_evidence(bags, self.classes.numbers, recent.newest, weights, logits)
         return logits
 
     def normalise(self, logits: Floats, out: Floats) -> None:
@@ -142,6 +153,9 @@ class Scorer:
         softmax(logits, self.bias, out)
         if self.weights.isotonic:
             softmax(self.weights.isotonic(out), np.log(self.priors / self.observed), out)
+        if hedge := self.weights.hedge:
+            out *= 1 - hedge
+            out += hedge / len(self.bias)
 
 
 class SharedScorer:

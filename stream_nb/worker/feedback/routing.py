@@ -33,7 +33,7 @@ class Routing(GroupStage):
         self.progress.outputs, self._owner = [settings.topics.by_id], settings.join_group
         self._format = format_for(settings.serving.events.format, settings.model.limits)
         self._query_reader, self._feedback_reader = settings.query_reader(), FeedbackReader(settings)
-        self._paths = field_paths(settings.model)
+        self._paths = [*field_paths(settings.model), *filter(None, [settings.serving.events.time])]
 
     def input_partitions(self) -> list[Partition]:
         return [(name, partition) for name in self.inputs for partition in range(self.topics[name].partitions)]

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 
 from stream_nb.errors import LimitReached, SnapshotError
+from stream_nb.events.parser import Parsed
+from stream_nb.model.columns.times import UNREADABLE
 from stream_nb.serving.continuity import require_continued
 from stream_nb.serving.decisions import about_stray_thresholds
 from stream_nb.serving.label_reader import SLICE
@@ -12,6 +14,7 @@ from stream_nb.transport.base import Consumer, Offsets, Producer, Records, Topic
 from stream_nb.worker.resuming import require_unbroken
 from stream_nb.worker.runtime.dead_letters import dead_letters_for
 from stream_nb.worker.runtime.stage import IDLE_POLL_SECONDS, Context, Stage, Turns
+from stream_nb.worker.stages.corrections import Corrections
 from stream_nb.worker.stages.quality import LiveQuality
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ _PACE_SECONDS = 0.02
 _CATCHING_UP_POLL_SECONDS = 0.05
 # If catching up has had no label for this long, the topic may end sooner than it did.
 _RECHECK_ENDS_SECONDS = 5.0
+_MOST_UNDATED_IN_A_ROW = 1000
 
 
 class Learning(Stage):
@@ -33,12 +37,12 @@ class Learning(Stage):
     def __init__(self, context: Context, topics: Mapping[str, Topic], live: LiveModel, ends: Offsets) -> None:
         super().__init__("learning", context)
         self._topics, self._live, self._ends = topics, live, ends
-        self._quality = LiveQuality(self.metrics)
+        self._corrections, self._quality = Corrections(), LiveQuality(self.metrics)
         self.progress.topics, self.progress.outputs = [live.topic], [self.settings.topics.dead_letters]
-        self._paused = self._has_connected = self._warned_of_thresholds = False
+        self._paused = self._has_connected = self._warned_of_thresholds = self._warned_of_times = False
         # It stays False if learning pauses before it reaches `ends`.
         self.caught_up = False
-        self._unanswered_classes = 0
+        self._unanswered_classes = self._undated = 0
         self._last_label = self._last_fit = self._last_save = self._rested_at = self.clock.monotonic()
         self._report()
 
@@ -99,20 +103,36 @@ class Learning(Stage):
         for letters in dead_letters_for(self, records, parsed.faults):
             producer.send(letters)
             producer.flush()
-        if predicted := self._live.learn(records, parsed):
-            self._quality.observe(predicted)
+        self._corrections.note(self._live.learn(records, parsed), self.clock.monotonic())
+        if (path := self.settings.serving.events.time) and not self._warned_of_times:
+            self._check_times(parsed, path)
         self.metrics.labels.inc(len(parsed.rows))
+
+    def _check_times(self, parsed: Parsed, path: str) -> None:
+        dated = (parsed.targets.times > UNREADABLE).any()
+        self._undated = 0 if dated else self._undated + len(parsed.rows)
+        if parsed.unreadable_times(path) or self._undated >= _MOST_UNDATED_IN_A_ROW:
+            self._warned_of_times = True
+            log.error(
+                "labels have no time at %s, or one that is neither ISO 8601 nor a number, or one far in the future. "
+                "They are learned, but the recent memory lacks them",
+                path,
+            )
 
     def _housekeeping(self) -> None:
         now, live = self.clock.monotonic(), self._live
+        for predicted in self._corrections.new_labels(now):
+            self._quality.observe(predicted)
         if live.predictor is None:
             self.caught_up = all(self.progress.reached.get(p, 0) >= end for p, end in self._ends.items())
             if self.caught_up or self._paused:
                 self._start_answering()
         elif live.stale and now >= self._rested_at:
             quiet = now - self._last_label >= _QUIET_SECONDS
-            if quiet or live.outgrown or now - self._last_fit >= _REFIT_EVERY_SECONDS:
+            if quiet or now - self._last_fit >= _REFIT_EVERY_SECONDS:
                 self._refit()
+            elif live.due:
+                self._refit(only_what_is_due=True)
         self._save_if_due()
 
     def _start_answering(self) -> None:
@@ -124,11 +144,13 @@ class Learning(Stage):
         else:
             log.error("answering with only %d labels, and not ready", learned)
 
-    def _refit(self) -> None:
+    def _refit(self, *, only_what_is_due: bool = False) -> None:
         began = self.clock.monotonic()
-        self._live.refit()
-        self._last_fit = self.clock.monotonic()
-        self._rested_at = self._last_fit + min(_REST_FACTOR * (self._last_fit - began), _LONGEST_REST_SECONDS)
+        self._live.refit(only_what_is_due=only_what_is_due)
+        ended = self.clock.monotonic()
+        self._rested_at = ended + min(_REST_FACTOR * (ended - began), _LONGEST_REST_SECONDS)
+        if not self._live.stale:
+            self._last_fit = ended
         self._report()
 
     def _save_if_due(self) -> None:

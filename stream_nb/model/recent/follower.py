@@ -1,0 +1,69 @@
+"""A model's memory of its latest labels, with the counts and the blend that are worked out from it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from stream_nb.model.calibration.sample import Entries
+from stream_nb.model.kernels import Ints
+from stream_nb.model.recent.blend import Blend
+from stream_nb.model.recent.fit import fit_blend
+from stream_nb.model.recent.memory import Dated, Memory
+from stream_nb.model.scoring.recent import RecentCounts
+from stream_nb.model.scoring.scorer import Scorer
+
+
+class DriftFollower:
+    """`paths` are those of each field. Of several fields that read the same ones, only the first has recent counts."""
+
+    def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
+        self.memory = Memory()
+        self.blend: Blend | None = None
+        self._positions = [at for at, read in enumerate(paths) if read not in paths[:at]]
+        # Made when a scorer needs them, and then kept up to date until the next fit. Scorers read them.
+        self._counts: RecentCounts | None = None
+        self._uncounted: Dated | None = None
+
+    def remember(self, entries: Entries, times: Ints, labels: Sequence[str]) -> None:
+        """It changes nothing that a scorer reads. Call `count` before the next scorer is used."""
+        dated = self.memory.add(entries, times, labels)
+        if self._counts and self._counts.has_room(dated.entries.bags, len(dated.times), len(labels)):
+            self._uncounted = dated
+        else:
+            self._counts = None
+
+    def count(self) -> None:
+        """Add what was last remembered to the counts, in time that grows with that alone."""
+        if self._uncounted and self._counts:
+            times, entries = self._uncounted
+            self._counts.add(entries.bags, entries.classes, entries.weights, times)
+        self._uncounted = None
+
+    def counts(self, classes: int) -> RecentCounts | None:
+        """None if the blend gives them no weight."""
+        if not self.blend or not self.blend.recent:
+            return None
+        if (self._counts is None or self._counts.classes < classes) and (labels := self.memory.standing()):
+            self._counts = RecentCounts(labels.entries.bags, self._positions, labels.times, classes)
+            self._counts.fill(labels.entries.bags, labels.entries.classes)
+        return self._counts
+
+    def refit(self, unblended: Scorer, classes: int) -> None:
+        if len(unblended.bias) > 1 and (labels := self.memory.standing()):
+            counts = RecentCounts(labels.entries.bags, self._positions, labels.times, classes)
+            self.blend, self._counts = fit_blend(unblended, labels, counts), counts
+
+    def state(self, labels: Sequence[str]) -> dict[str, Any]:
+        return {"memory": self.memory.state(labels), "blend": msgspec.to_builtins(self.blend)}
+
+    def add_state(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
+        """The blend stays as it is."""
+        if memory := state.get("memory"):
+            self.memory.add_state(memory, classes)
+            self._counts = None
+
+
+def without_memory(state: dict[str, Any]) -> dict[str, Any]:
+    """A model's state, as if no label had had a time."""
+    return state | {"memory": None, "blend": None}
