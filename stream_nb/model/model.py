@@ -24,13 +24,14 @@ from stream_nb.model.recent.blend import Blend
 from stream_nb.model.recent.follower import DriftFollower
 from stream_nb.model.schema import Schema
 from stream_nb.model.scoring.field_scorer import FieldScorer
+from stream_nb.model.scoring.measures import outcomes
 from stream_nb.model.scoring.scorer import ActiveClasses, ModelFacts, Scorer, SharedScorer, Weights
 from stream_nb.model.settings import ModelSettings, stored_settings
 from stream_nb.model.tables.sizes import Size
 
 # While others score, each chunk needs a new scorer, so chunks are larger. This bounds the work under the lock.
 _SHARED_CHUNK_BYTES = 2**20
-_LABELS_BETWEEN_BLENDS = 100
+_LABELS_BETWEEN_BLENDS = 200
 
 
 class _Contents(NamedTuple):
@@ -73,6 +74,7 @@ class Model:
         self._cancels = False
         self._reclaimed_at: int | None = None
         self._version = _Version()
+        self._last_scorer: Scorer | None = None
         # What the last scorer was given, each under the key that it depends on.
         self._active: tuple[object, ActiveClasses] | None = None
         self._weights: tuple[object, Weights] | None = None
@@ -100,10 +102,19 @@ class Model:
         Raises `LimitReached` at the first event that does not fit, having learned those before.
         `shared` is kept up to date. The work under its lock grows with the batch, and not with the keys held.
         """
+        if self.recent.blend and batch.size < _LABELS_BETWEEN_BLENDS:
+            self._test_blend(batch, targets)
         hashes = np.empty(batch.size, np.int64)
         for start, stop in batch.chunks(0, _SHARED_CHUNK_BYTES if shared else CHUNK_BYTES):
             self._learn_range(batch, targets, slice(start, stop), shared, hashes)
         return hashes
+
+    def _test_blend(self, batch: Batch, targets: Targets) -> None:
+        """With the last scorer, if that is still good. If it is not, nothing is being answered."""
+        if (scorer := self._last_scorer) and scorer.is_current() and len(scorer.bias):
+            truth = targets.columns(scorer.classes.names)
+            tested = (targets.weights > 0) & (truth >= 0)
+            self.recent.test(outcomes(scorer.probabilities(batch)[tested], truth[tested]))
 
     def add_counts(self, items: Sequence[Any], targets: Targets) -> None:
         """Add each field's items as imported counts, with no events behind them. Raises `LimitReached`."""
@@ -221,7 +232,7 @@ class Model:
         active, version, built_at = self._active_classes(), self._version, self._version.number
         fields = [ready.get(field.name) or self._field_scorer(field) for field in self.fields]
         observed = self.classes.counts[active.numbers]
-        return Scorer(
+        self._last_scorer = Scorer(
             fields=fields,
             classes=active,
             priors=self._priors(active, observed),
@@ -231,6 +242,7 @@ class Model:
             is_current=lambda: version.number == built_at,
             recent=self.recent.counts(len(self.classes.names)),
         )
+        return self._last_scorer
 
     def _field_scorer(self, field: Field) -> FieldScorer:
         if not self.calibrates:  # There are no refits to wait for.
@@ -301,17 +313,20 @@ class Model:
 
     @property
     def due(self) -> bool:
-        """Whether `refit_if_due` would refit anything."""
+        """Whether `refit_if_due` has anything to do."""
+        return self.outgrown or self._blend_is_old()
+
+    def _blend_is_old(self) -> bool:
         if not self.calibrator or self.recent.memory.is_empty:
-            return self.outgrown
+            return False
         between = _LABELS_BETWEEN_BLENDS + sum(field.labels_a_refit for field in self.fields)
-        return self.outgrown or self.changes - self.changes_at_blend >= between
+        return self.changes - self.changes_at_blend >= between or self.recent.is_surprised
 
     def refit_if_due(self) -> None:
-        """Refit all of an outgrown calibrator, or else only its blend, which has to follow drift."""
+        """Refit all of an outgrown calibrator, or else only the blend, which has to follow drift."""
         if self.outgrown:
             self.calibrate()
-        elif self.due:
+        elif self._blend_is_old():
             self._refit_blend()
 
     def calibrate(self) -> None:
@@ -325,7 +340,8 @@ class Model:
             self._refit_blend()
 
     def _refit_blend(self) -> None:
-        self.changes_at_blend, self.recent.blend = self.changes, None
+        self.changes_at_blend = self.changes
+        self.recent.forget_blend()
         if self.calibrator and not self.recent.memory.is_empty:
             self.recent.refit(self._refitted_scorer(), len(self.classes.names))
 

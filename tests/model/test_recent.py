@@ -189,3 +189,12 @@ def test_a_stream_that_opens_with_one_class_is_not_certain_of_it():
     model.learn_many(["lunch at noon", "see you"], ["ham"] * 2)
     assert not model.calibrated
     assert model.predict_proba_one({"text": "buy cheap pills now"})["ham"] == pytest.approx(1 / 8, abs=1e-3)
+
+
+def test_labels_that_contradict_the_blend_bring_its_refit_forward():
+    fields, test = FIELDS["mixed"], swapped(learnable(500, seed=2))
+    model = trained(fields, dated(learnable(3000)), time="at")
+    for x, y, _ in dated(swapped(learnable(70, seed=1)), 3000):
+        model.predict_one(x)
+        model.learn_one(x, y)
+    assert accuracy(model, test) > 0.7

@@ -10,8 +10,12 @@ from stream_nb.model.kernels import Ints
 from stream_nb.model.recent.blend import Blend
 from stream_nb.model.recent.fit import fit_blend
 from stream_nb.model.recent.memory import Dated, Memory
+from stream_nb.model.scoring.measures import Outcomes
 from stream_nb.model.scoring.recent import RecentCounts
 from stream_nb.model.scoring.scorer import Scorer
+
+# A change is suspected once errors pass the expected ones by this many, after an allowance for each label.
+_SURPRISING_ERRORS, _ALLOWANCE = 12.0, 0.1
 
 
 class DriftFollower:
@@ -24,6 +28,7 @@ class DriftFollower:
         # Made when a scorer needs them, and then kept up to date until the next fit. Scorers read them.
         self._counts: RecentCounts | None = None
         self._uncounted: Dated | None = None
+        self._surplus_errors = 0.0
 
     def remember(self, entries: Entries, times: Ints, labels: Sequence[str]) -> None:
         """It changes nothing that a scorer reads. Call `count` before the next scorer is used."""
@@ -48,6 +53,19 @@ class DriftFollower:
             self._counts = RecentCounts(labels.entries.bags, self._positions, labels.times, classes)
             self._counts.fill(labels.entries.bags, labels.entries.classes)
         return self._counts
+
+    def test(self, predicted: Outcomes) -> None:
+        """Note how well some labels were predicted before they were learned."""
+        self._surplus_errors = max(
+            0.0, self._surplus_errors + (predicted.confidence - predicted.correct - _ALLOWANCE).sum()
+        )
+
+    @property
+    def is_surprised(self) -> bool:
+        return self._surplus_errors > _SURPRISING_ERRORS
+
+    def forget_blend(self) -> None:
+        self.blend, self._surplus_errors = None, 0.0
 
     def refit(self, unblended: Scorer, classes: int) -> None:
         if len(unblended.bias) > 1 and (labels := self.memory.standing()):
