@@ -131,7 +131,7 @@ def test_new_words_count_at_once_and_a_retraction_takes_them_back():
     model = trained(FIELDS["multinomial"], dated(history), time="at")
     was, fitted = model.predict_one({"text": "w0"}), model._model().recent.blend
     before = model.predict_proba_one({"text": "w0"})[was]
-    turned = dated([({"text": "w0"}, "ab"[was == "a"], 1)] * 15, start=10_000)
+    turned = dated([({"text": "w0"}, "ab"[was == "a"], 1)] * 12, start=3600)
     model.learn_many(*map(list, zip(*turned, strict=True)))
     assert model.predict_proba_one({"text": "w0"})[was] < before - 0.2
     assert model._model().recent.blend is fitted

@@ -108,11 +108,11 @@ def test_a_vector_of_the_wrong_length_is_a_dead_letter_and_its_length_must_be_gi
     events = [{"id": n, "e": [n % 2 + n % 5 / 9, n % 7], "label": n % 2} for n in range(60)]
     rig.tables["model"]["fields"] = {"e": {"kind": "vector"}}
     assert "model.fields.e.dimensions is required with Kafka" in cli("check", rig.config(), status=1).err
-    expected = rig.one_pass(events)
     rig.configure(model={"fields": {"e": {"dimensions": 2}}})
+    expected = rig.one_pass(events)
     rig.start()
     rig.send("labels", [{"e": [1, 2, 3], "label": 0}, *events])
     rig.wait_for_snapshot("digest", expected)
     rig.send("queries", [{"id": "short", "e": [1]}, {"id": "good", "e": [1.2, 3]}])
-    assert rig.answers(["good"])["good"]["label"] == "1"
-    assert [letter["headers"]["stream_nb.reason"] for letter in rig.records("dead_letters", 2)] == [b"wrong_length"] * 2
+    assert rig.answers(["good"])[0]["label"] == "1"
+    assert [dict(letter["headers"])["stream_nb.reason"] for letter in rig.records("dead_letters", 2)] == [b"wrong_length"] * 2
