@@ -21,6 +21,7 @@ SUITES = (
     "quality",
     "accuracy",
     "drift",
+    "tenants",
     "reviews",
     "defaults",
 )

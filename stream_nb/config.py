@@ -13,7 +13,7 @@ from stream_nb.errors import InvalidSetting
 from stream_nb.events.registry.client import RegistrySettings
 from stream_nb.events.settings import Serving
 from stream_nb.model.fields.registry import KINDS
-from stream_nb.model.settings import ModelSettings
+from stream_nb.model.settings import ModelSettings, TenantSettings
 from stream_nb.serving.decisions import require_threshold_classes
 from stream_nb.transport.settings import KafkaSettings
 from stream_nb.worker.settings import Snapshots, WorkerSettings
@@ -110,10 +110,13 @@ class Tables:
 
 class Config(Tables):
     def __init__(self, path: str | Path) -> None:
-        super().__init__(read_text(path), str(Path(path)), ["model", *_SERVING_TABLES, *_BROKER_TABLES])
+        super().__init__(read_text(path), str(Path(path)), ["model", "tenants", *_SERVING_TABLES, *_BROKER_TABLES])
         self.serving = self._convert(self._expanded(_SERVING_TABLES), Serving, "")
         self.model = self._model()
         self._check_paths()
+        if isinstance(thresholds := self.serving.review.threshold, dict):
+            for old in thresholds.keys() & self.model.aliases.keys():
+                raise self._error(f"review.threshold names {old!r}, which model.aliases renames: use the new name")
         if (classes := self.model.named_classes) is not None:
             try:
                 require_threshold_classes(self.serving.review, classes)
@@ -143,10 +146,16 @@ class Config(Tables):
             if not isinstance(kind, str) or kind not in KINDS:
                 raise self._error(f"model.fields.{name}.kind must be one of {', '.join(KINDS)}, got {kind!r}")
             fields[name] = self._convert(field, KINDS[kind], f"model.fields.{name}")
+        if "tenants" in table:
+            raise self._error("model.tenants is not a setting: write [tenants] as a table of its own")
+        if (tenants := self._expanded(["tenants"]).get("tenants")) is not None:
+            table["tenants"] = self._convert(tenants, TenantSettings, "tenants")
         return self._convert(table, ModelSettings, "model")
 
     def _check_paths(self) -> None:
         events = self.serving.events
+        if self.model.tenants and self.model.tenants.path in (events.label, events.weight_path):
+            raise self._error("tenants.path must differ from events.label and events.weight")
         for name in self.model.fields:
             for path in self.model.paths(name):
                 if not path:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from stream_nb.cli import counts, evaluating, inferring, kafka, models
+from stream_nb.cli import counts, evaluating, inferring, kafka, models, taking_back
 from stream_nb.cli.terminal import complain
 from stream_nb.errors import StreamNBError
 
@@ -22,6 +22,8 @@ for _command in (
     kafka.run,
     kafka.send,
     kafka.replay,
+    taking_back.undo,
+    taking_back.erase,
     inferring.init,
     models.train,
     models.predict,

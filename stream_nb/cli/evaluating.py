@@ -1,6 +1,6 @@
 """The `evaluate` command."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,8 @@ from stream_nb.cli.terminal import complain, plural, say, table
 
 if TYPE_CHECKING:
     from stream_nb.files.source import FileOptions
+
+_MOST_TENANTS_SHOWN = 20
 
 
 @click.command(epilog=shared.example("evaluate worker.toml history.csv --report report.html"))
@@ -68,11 +70,9 @@ def evaluate(
         tally.learn_held(0)
     files.finish("there are no figures")
 
-    require_threshold_classes(config.serving.review, model.settings.classes or model.class_names())
+    require_threshold_classes(config.serving.review, model.settings.classes or model.all_class_names())
     summary = figures(tally)
-    how = (
-        f"scored by a model of {plural(model.labels_learned, 'label')}" if test else "each scored before it was learned"
-    )
+    how = f"scored by a model of {plural(model.all_labels, 'label')}" if test else "each scored before it was learned"
     how += f", and its label held back for {plural(delay, 'more event')}" if delay else ""
     method = f"{plural(summary['events'], 'event')} of {plural(summary['classes'], 'class')}, {how}."
     if unknown := summary["events_of_unknown_classes"]:
@@ -103,3 +103,21 @@ def evaluate(
             for row in summary["thresholds"]
         ]
         table(["Threshold", "coverage", "error"], rows)
+        _show_tenants(summary.get("tenants", []))
+
+
+def _show_tenants(tenants: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            "(none)" if row["tenant"] is None else row["tenant"],
+            f"{row['events']:,}",
+            f"{row['accuracy']:.2%}",
+            "n/a" if row["log_loss"] is None else f"{row['log_loss']:.4f}",
+        ]
+        for row in tenants[:_MOST_TENANTS_SHOWN]
+    ]
+    if rows:
+        say()
+        table(["Tenant", "events", "accuracy", "log loss"], rows)
+    if len(tenants) > len(rows):
+        say(f"and {len(tenants) - len(rows):,} more, which --json lists")

@@ -39,9 +39,11 @@ class EventFiles:
         if quiet:
             self._most_listed = 0
         self.good = self.bad = self.passed_over = 0
-        self.name = self._time_path = ""
+        self.name = self._time_path = self._tenant_path = ""
+        self._has_tenants = False
         self._dated = self._unreadable_times = 0
-        self._labels: set[str] = set()
+        # Each with its tenant.
+        self._labels: set[tuple[str | None, str]] = set()
 
     def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
         with Source(path, self._options.encoding) as source, progress(source.name, wanted=self._bar) as advance:
@@ -77,11 +79,23 @@ class EventFiles:
             if labelled and serving.events.time:
                 self._check_times(block, parsed, serving.events.time)
             self.good += len(parsed.rows)
+            if model.tenants:
+                self._tenant_path = model.tenants.path
+                self._has_tenants = self._has_tenants or any(parsed.batch.tenants or ())
             if not model.classes:
-                self._labels.update(parsed.targets.names)
+                self._note_labels(parsed)
             for row, fault in parsed.faults:
                 self.report(block.lines[row], fault)
             yield block, parsed
+
+    def _note_labels(self, parsed: Parsed) -> None:
+        names = parsed.targets.names
+        if parsed.batch.tenants and names:
+            self._labels.update(
+                zip(parsed.batch.tenants, map(names.__getitem__, parsed.targets.codes.tolist()), strict=True)
+            )
+        else:
+            self._labels.update((None, name) for name in names)
 
     def _check_times(self, block: Block, parsed: Parsed, path: str) -> None:
         unreadable = parsed.unreadable_times(path)
@@ -113,6 +127,8 @@ class EventFiles:
             complain(f"Left out {plural(self.bad, 'bad row')}.")
         if self._time_path and not self._dated and not self._time_path.startswith("$"):
             raise InvalidFile(f"no label has a time at {self._time_path}, so {consequence}: change events.time")
+        if self._tenant_path and not self._has_tenants:
+            complain(f"warning: no event has a tenant at {self._tenant_path}, so all are the shared model's")
         if self._unreadable_times:
             complain(f"The recent memory lacks {plural(self._unreadable_times, 'label')} whose time cannot be read.")
         if twins := _lookalikes(self._labels):
@@ -122,12 +138,13 @@ class EventFiles:
             )
 
 
-def _lookalikes(labels: set[str]) -> tuple[str, str] | None:
-    seen: dict[str, str] = {}
-    for label in sorted(labels):
+def _lookalikes(labels: set[tuple[str | None, str]]) -> tuple[str, str] | None:
+    """Two tenants may each spell a class of their own as they like."""
+    seen: dict[tuple[str | None, str], str] = {}
+    for tenant, label in sorted(labels, key=lambda pair: (pair[0] or "", pair[1])):
         plain = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
-        if seen.setdefault(plain, label) != label:
-            return seen[plain], label
+        if (other := seen.get((None, plain)) or seen.setdefault((tenant, plain), label)) != label:
+            return other, label
     return None
 
 

@@ -7,12 +7,13 @@ import click
 
 from stream_nb.cli import options as shared
 from stream_nb.cli.terminal import complain, plural, say, table
+from stream_nb.errors import StreamNBError
 
 if TYPE_CHECKING:
     from stream_nb.files.source import FileOptions
     from stream_nb.snapshots.format import Snapshot
 
-_MOST_CLASSES_SHOWN = 20
+_MOST_SHOWN = 20
 
 
 @click.command(epilog=shared.example("train worker.toml history.csv --out model.snb"))
@@ -40,11 +41,15 @@ def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: boo
     model, files = Model(config.model), EventFiles(options, skip_bad_rows=skip_bad_rows)
     learn_files(files, paths, model, config.serving)
     files.finish("nothing was written")
-    require_threshold_classes(config.serving.review, model.settings.classes or model.class_names())
-    if isinstance(priors := model.settings.priors, dict) and priors.keys() != model.class_names():
+    require_threshold_classes(config.serving.review, model.settings.classes or model.all_class_names())
+    if (
+        isinstance(priors := model.settings.priors, dict)
+        and model.class_names()
+        and priors.keys() != model.class_names()
+    ):
         raise InvalidSetting(f"model.priors must name exactly the classes {brief(sorted(model.class_names()))}")
     for field in model.fields:
-        if not field.size:
+        if not field.size and model.labels_learned == model.all_labels:
             raise InvalidSetting(f"no event has a value for the field {field.name}: check its path in {config_path}")
     write_snapshot(snapshot := Snapshot(model, config.serving), target, storage)
     report_written(snapshot, target)
@@ -54,8 +59,15 @@ def report_written(snapshot: "Snapshot", target: str) -> None:
     from stream_nb.snapshots.storage import shown
 
     model = snapshot.model
-    classes, state = (len(model.build_scorer().bias), "calibrated" if model.calibrator else "not calibrated")
-    say(f"Wrote {shown(target)}: {plural(model.labels_learned, 'label')}, {plural(classes, 'class')}, {state}.")
+    classes = len(model.all_class_names() - model.unanswered_classes())
+    facts = [plural(model.all_labels, "label"), plural(classes, "class")]
+    if model.tenants:
+        facts.append(plural(len(model.tenants.store.tenants), "tenant"))
+        for name in sorted(model.tenants.store.full):
+            complain(f"The tenant {name!r} has reached model.limits.tenant_bytes, and keeps a sample of its labels.")
+    if model.labels_learned or not model.tenants:
+        facts.append("calibrated" if model.calibrator else "not calibrated")
+    say(f"Wrote {shown(target)}: {', '.join(facts)}.")
 
 
 @click.command(epilog=shared.example("predict model.snb new.csv --top 2 --explain 3"))
@@ -129,7 +141,8 @@ def merge(urls: tuple[str, ...], out: str) -> None:
 @click.command(epilog=shared.example("inspect state/ --json"))
 @click.argument("snapshot_url", metavar="SNAPSHOT")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def inspect(snapshot_url: str, as_json: bool) -> None:
+@click.option("--tenant", metavar="NAME", help="Show only this tenant's labels.")
+def inspect(snapshot_url: str, as_json: bool, tenant: str | None) -> None:
     """Show a snapshot's digest, classes and offsets.
 
     For a location, it shows the newest snapshot.
@@ -140,9 +153,18 @@ def inspect(snapshot_url: str, as_json: bool) -> None:
     from stream_nb.snapshots.summary import summarise
 
     facts = summarise(read_snapshot(snapshot_url))
+    if tenant is not None and (facts := facts["tenants"].get(tenant)) is None:
+        raise StreamNBError(f"the snapshot has no labels of the tenant {tenant!r}")
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(facts)))
-        return
+    elif tenant is None:
+        _describe(facts)
+    else:
+        say(f"labels_learned  {facts['labels_learned']:,}{' (a sample: it is full)' if facts['full'] else ''}")
+        _most_labels("classes", facts["classes"])
+
+
+def _describe(facts: dict[str, Any]) -> None:
     offsets = ", ".join(f"{partition}:{offset}" for partition, offset in (facts["offsets"] or {}).items())
     say(f"digest          {facts['digest']}")
     imported = " (counts were imported)" if facts["imported"] else ""
@@ -161,8 +183,15 @@ def inspect(snapshot_url: str, as_json: bool) -> None:
         say(f"field           {name}: {field['kind']}, {', '.join(given)}")
     for gap in facts["gaps"]:
         say(f"lacks           {gap}")
-    classes = sorted(facts["classes"].items(), key=lambda pair: -pair[1])
-    say()
-    table(["classes", "labels"], [[label, f"{count:,}"] for label, count in classes[:_MOST_CLASSES_SHOWN]])
-    if len(classes) > _MOST_CLASSES_SHOWN:
-        say(f"and {len(classes) - _MOST_CLASSES_SHOWN:,} more, which --json lists")
+    if tenants := facts["settings"].get("tenants"):
+        say(f"tenants         {len(facts['tenants']):,} at {tenants['path']}, and {facts['erased_tenants']:,} erased")
+    _most_labels("classes", facts["classes"])
+    _most_labels("tenants", {name: tenant["labels_learned"] for name, tenant in facts["tenants"].items()})
+
+
+def _most_labels(title: str, counts: dict[str, int]) -> None:
+    if rows := sorted(counts.items(), key=lambda pair: -pair[1]):
+        say()
+        table([title, "labels"], [[name, f"{count:,}"] for name, count in rows[:_MOST_SHOWN]])
+    if len(rows) > _MOST_SHOWN:
+        say(f"and {len(rows) - _MOST_SHOWN:,} more, which --json lists")

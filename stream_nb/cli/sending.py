@@ -8,7 +8,7 @@ from typing import Any
 from stream_nb.cli.event_files import EventFiles
 from stream_nb.cli.terminal import progress
 from stream_nb.errors import InvalidEvent
-from stream_nb.events.paths import field_paths, value_at
+from stream_nb.events.paths import counted_paths, value_at
 from stream_nb.events.record_parts import id_from_key
 from stream_nb.files.columns import Wanted
 from stream_nb.files.reading import Block
@@ -17,7 +17,12 @@ from stream_nb.jobs.send import Sender, Sent
 from stream_nb.jobs.topic_writer import TopicWriter
 from stream_nb.model.labels import scalar_text
 from stream_nb.transport.base import Messages
-from stream_nb.worker.feedback.reading import feedback_or_faults, feedback_paths
+from stream_nb.worker.feedback.reading import (
+    feedback_or_faults,
+    feedback_paths,
+    feedback_tenant_path,
+    other_feedback_paths,
+)
 from stream_nb.worker.settings import WorkerSettings
 
 
@@ -59,10 +64,10 @@ def _messages(
     """A block's messages, and the line of each."""
     events, topic = settings.serving.events, getattr(settings.topics, role)
     id_path, label_path = feedback_paths(settings) if role == "feedback" else (events.id, events.label)
-    paths = [] if role == "feedback" else field_paths(settings.model)
+    paths = [] if role == "feedback" else counted_paths(settings.model)
     paths += [] if role == "queries" else [label_path, events.weight_path]
     paths += [events.time] if events.time and role != "feedback" else []
-    paths += filter(None, [settings.feedback.revision, settings.feedback.query] if role == "feedback" else [])
+    paths += filter(None, other_feedback_paths(settings) if role == "feedback" else [])
     writer = TopicWriter(settings, topic, paths)
     for block, good in _good_rows(settings, role, path, files):
         keys, values, lines = [], [], []
@@ -94,6 +99,9 @@ def _good_rows(
     if settings.feedback.revision:
         wanted.append(Wanted(settings.feedback.revision, "maybe", True))
     wanted.append(Wanted(settings.serving.events.weight_path, "number"))
+    wanted += [
+        Wanted(path, "category") for path in (*settings.feedback.kept_paths, feedback_tenant_path(settings)) if path
+    ]
     if query := settings.feedback.query:
         wanted += [Wanted(f"{query}.{key}", "number") for key in ("partition", "offset")]
     for block in files.blocks(path, wanted, settings.model.limits):

@@ -33,7 +33,23 @@ def figures(tally: Tally) -> dict[str, Any]:
         "accepted": len(accepted) / events,
         "error_among_accepted": float(1 - accepted.mean()) if len(accepted) else None,
         "thresholds": [coverage(published, threshold) for threshold in THRESHOLDS],
-    }
+    } | ({"tenants": _by_tenant(tally, published)} if tally.events_by_tenant else {})
+
+
+def _by_tenant(tally: Tally, published: Outcomes) -> list[dict[str, Any]]:
+    """Most events first. The tenant None stands for the events that have none."""
+    places = {name: place for place, name in enumerate(tally.events_by_tenant)}
+    codes = np.array([places[name] for name in tally.tenants], np.int64)
+    scored, right, loss = (np.bincount(codes, each, len(places)) for each in (None, published.correct, published.loss))
+    return [
+        {
+            "tenant": name,
+            "events": events,
+            "accuracy": float(right[places[name]] / events),
+            "log_loss": float(loss[places[name]] / scored[places[name]]) if scored[places[name]] else None,
+        }
+        for name, events in tally.events_by_tenant.most_common()
+    ]
 
 
 def coverage(outcomes: Outcomes, threshold: float) -> dict[str, Any]:
@@ -60,6 +76,8 @@ def headline(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
     def number(value: float | None) -> str:
         return "n/a" if value is None else f"{value:.4f}"
 
+    if "tenants" in summary:
+        summary = summary | {"raw_log_loss": None, "raw_calibration_error": None}
     return [
         ("Accuracy", share(summary["accuracy"]), ""),
         ("Macro F1", number(summary["macro_f1"]), ""),

@@ -13,6 +13,7 @@ from stream_nb.evaluation.figures import coverage, headline
 from stream_nb.evaluation.tally import Tally
 from stream_nb.model.scoring.explanations import explain
 from stream_nb.model.scoring.measures import Outcomes, joined
+from stream_nb.model.scoring.tailoring import tailor
 
 _MOST_CLASSES, _MOST_TERMS, _MOST_CONFUSIONS = 24, 8, 9
 _FEWEST_IN_A_BIN = 5
@@ -109,16 +110,16 @@ def _name_of(term: dict[str, Any]) -> str:
 def _telling(tally: Tally) -> list[tuple[str, list[str]]]:
     """For the commonest answers, the n-grams and features that did most for them in recent events."""
     scorer = tally.model.build_scorer()
-    names = scorer.classes.names
     support: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     answers = Counter[str]()
     for batch in tally.recent:
-        for winner, explanation in zip(scorer.winners(batch), explain(scorer, batch, _MOST_TERMS), strict=True):
-            answers[names[winner]] += 1
+        tailored = tailor(scorer, batch, checked=False)
+        for winner, explanation in zip(tailored.winners(), explain(scorer, batch, _MOST_TERMS), strict=True):
             if explanation:
+                answers[name := tailored.names[winner]] += 1
                 for term in explanation["terms"]:
                     if term.keys() & {"ngram", "value"}:  # Any other stands for a whole field.
-                        support[names[winner]][_name_of(term)] += term["log_odds"]
+                        support[name][_name_of(term)] += term["log_odds"]
     return [
         (label, [term[:60] for term, total in Counter(support[label]).most_common(_MOST_TERMS) if total > 0])
         for label, _ in answers.most_common(_MOST_CLASSES)

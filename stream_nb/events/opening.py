@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.changes import Changes, mark_after
 from stream_nb.events.envelopes import is_change, payload_of
-from stream_nb.events.paths import Event, field_paths
+from stream_nb.events.paths import Event, counted_paths
 from stream_nb.events.settings import EventSettings
 from stream_nb.model.settings import ModelSettings
 
@@ -28,7 +28,7 @@ class Opened(NamedTuple):
 class Opener:
     def __init__(self, model: ModelSettings, settings: EventSettings, role: Role) -> None:
         self._envelope, self._role = settings.envelope, role
-        self._changes = Changes(field_paths(model), settings.label, settings.weight_path, settings.time)
+        self._changes = Changes(counted_paths(model), settings.label, settings.weight_path, settings.time)
 
     def open(
         self, values: Sequence[Any], partitions: Sequence[int], keys: Sequence[bytes | None], marks: Mapping[int, str]

@@ -27,6 +27,8 @@ class Parsed(NamedTuple):
     targets: Targets
     faults: list[Fault]
     marks: Sequence[Mark] = ()
+    # The keys of the tenants that these records erase.
+    erasures: Sequence[bytes] = ()
 
     def unreadable_times(self, path: str) -> list[tuple[int, str]]:
         """The input number of each label that has something other than a time at that path, and what is wrong."""
@@ -79,10 +81,11 @@ class Parser:
             weights, given = values_at(events, self._settings.weight_path), None
             if weights.count(None) < len(weights):
                 given = [1 if weight is None else self._settings.check_weight(weight) for weight in weights]
-            targets = pack_targets(labels, given, model.classes, self._schema.rules)
+            targets = pack_targets(labels, given, model.classes, self._schema.rules, model.aliases)
             if self._settings.time:  # A time that cannot be read is no fault, so it has no say in the statistics.
                 targets = targets._replace(times=pack_times(values_at(events, self._settings.time)))
-        return self._schema.pack(field_columns(events, model)), targets
+        tenants = values_at(events, model.tenants.path) if model.tenants else None
+        return self._schema.pack(field_columns(events, model), tenants), targets
 
     def _isolate(self, rows: Sequence[int], events: Sequence[Event]) -> list[Fault]:
         """Find the bad events by splitting, so that a few among many cost little."""

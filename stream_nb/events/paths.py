@@ -95,6 +95,11 @@ def field_paths(model: ModelSettings) -> list[str]:
     return list(dict.fromkeys(path for name in model.fields for path in model.paths(name)))
 
 
+def counted_paths(model: ModelSettings) -> list[str]:
+    """Those that say what an event holds, and whose it is."""
+    return field_paths(model) + ([model.tenants.path] if model.tenants else [])
+
+
 def place(event: Event, path: str, value: Any) -> None:
     """Put a value where `value_at` will find it, without changing any object already inside."""
     step, _, rest = path.partition(".")
@@ -103,6 +108,15 @@ def place(event: Event, path: str, value: Any) -> None:
         place(event[step], rest, value)
     else:
         event[path] = value
+
+
+def content_of(event: Event, paths: Sequence[str]) -> Event:
+    """Like `project`, for an event that will be written as another record.
+
+    A part of its record that the event lacks, such as `$key`, stays null, or the new record would supply it.
+    """
+    parts = {path.partition(".")[0] for path in paths if path.startswith("$")}
+    return dict.fromkeys(sorted(parts)) | project(event, paths)
 
 
 def project(event: Event, paths: Iterable[str]) -> Event:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from stream_nb.events.erasures import with_erasures
 from stream_nb.events.formats import format_for
 from stream_nb.events.formats.base import Format
 from stream_nb.events.opening import Opened, Opener, Role
 from stream_nb.events.parser import Parsed, Parser
-from stream_nb.events.paths import Event, field_paths, values_at
+from stream_nb.events.paths import Event, counted_paths, values_at
 from stream_nb.events.record_parts import Columns, decode_keys, id_from_key, part_column, parts_in
 from stream_nb.events.registry.client import RegistrySettings
 from stream_nb.events.registry.framed import Framed
@@ -45,20 +46,21 @@ class RecordReader:
         events = serving.events
         self.format = topic_format(events.format, model.limits, registry, strict=role == "labels")
         self._opener = Opener(model, events, role) if events.envelope else None
+        self._can_erase = role == "labels" and model.tenants is not None
         self._parser = Parser(model, events, labelled=role == "labels")
         paths = [
             events.time,
             *([events.label, events.weight_path] if role == "labels" else [events.id, events.explain]),
         ]
         paths += [] if role == "labels" else serving.output.carry
-        self.parts = parts_in(other_paths if role == "feedback" else [*paths, *field_paths(model)])
+        self.parts = parts_in(other_paths if role == "feedback" else [*paths, *other_paths, *counted_paths(model)])
 
     def parse(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Parsed:
         parsed = self._parser.parse_opened(self.open(records, marks))
         if len(times := parsed.targets.times):
             written = np.array(records["timestamp"], np.int64)[list(parsed.rows)]
             times[(written > 0) & (times // 1000 - _MOST_MILLISECONDS_AHEAD > written)] = NO_TIME
-        return parsed
+        return with_erasures(parsed, records) if self._can_erase else parsed
 
     def open(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Opened:
         values: Sequence[Any] = self.format.decode_all(records["value"])

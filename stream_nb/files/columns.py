@@ -35,6 +35,8 @@ def wanted_for_model(model: ModelSettings, serving: Serving, *, labelled: bool) 
         wanted += [Wanted(events.label, "category", True), Wanted(events.weight_path, "number")]
         if events.time and not events.time.startswith("$"):
             wanted.append(Wanted(events.time, "word"))
+    if model.tenants and not model.tenants.path.startswith("$"):
+        wanted.append(Wanted(model.tenants.path, "category"))
     for name, field in model.fields.items():
         kind = _CELLS_FOR[field.takes]
         for path in model.paths(name):

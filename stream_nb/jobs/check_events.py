@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.envelopes import usual_envelope
-from stream_nb.events.paths import Event, field_paths, values_at
+from stream_nb.events.paths import Event, counted_paths, values_at
 from stream_nb.events.reader import RecordReader
 from stream_nb.transport.base import Records
 from stream_nb.worker.feedback.reading import FeedbackReader
@@ -36,7 +36,7 @@ def check_events(settings: WorkerSettings, role: str, recent: Sequence[Records])
         yield "warn", f"the recent memory would lack {len(unreadable):,} recent labels of {name}: {unreadable[0]}"
     # Labels that are made from feedback take their time from the query.
     needs_time = time and (role == "labels" or settings.topics.feedback)
-    for path in [*field_paths(settings.model), *([str(time)] if needs_time else [])]:
+    for path in [*counted_paths(settings.model), *([str(time)] if needs_time else [])]:
         if events and all(value is None for value in values_at(events, path)):
             yield "warn", f"no recent event has {path}: check that path"
     if role == "labels" and not events and not faults:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from stream_nb.errors import InvalidEvent, InvalidSetting, SnapshotError, StreamNBError
+from stream_nb.events.erasures import erasures_in
 from stream_nb.jobs.replay_range import Request, resolve
 from stream_nb.jobs.replay_retractions import set_aside_unmatched
 from stream_nb.model.model import Model
@@ -16,7 +17,7 @@ from stream_nb.snapshots.location import snapshot_target, write_snapshot
 from stream_nb.snapshots.storage import Storage, shown
 from stream_nb.transport import client_for
 from stream_nb.transport.base import Topic, persistently, require_topics
-from stream_nb.transport.reading import read_between
+from stream_nb.transport.reading import bounds_of, read_between
 from stream_nb.worker.resuming import require_unbroken, require_uncompacted
 from stream_nb.worker.settings import WorkerSettings
 
@@ -65,6 +66,8 @@ class Replay:
 
         try:
             self._read(require_running, on_progress, on_fault)
+            if self._reader.model.tenants:
+                self._erase_from_outside_the_range(require_running)
             if self._forgets and self._unfinished.retractions:
                 self.set_aside = set_aside_unmatched(self._client, self._reader, require_running)
         except StreamNBError as error:
@@ -97,6 +100,17 @@ class Replay:
             if time.monotonic() - saved > _CHECKPOINT_EVERY_SECONDS:
                 self._save_checkpoint()
                 saved = time.monotonic()
+
+    def _erase_from_outside_the_range(self, require_running: Callable[[], None]) -> None:
+        """No choice of offsets may bring a tenant back."""
+        first, ends = bounds_of(self._client, self._name, self._topic)
+        spans = {partition: (spans[0][0], spans[-1][1]) for partition, spans in self._reader.coverage.spans.items()}
+        before, after = ({p: spans.get(p, (end, end))[side] for p, end in ends.items()} for side in (0, 1))
+        for starts, stops in ((first, before), ({p: max(start, first[p]) for p, start in after.items()}, ends)):
+            for records, _ in read_between(self._client, self._name, starts, stops):
+                require_running()
+                if found := erasures_in(records):
+                    self._reader.model.erase(found.values())
 
     def _save_checkpoint(self) -> None:
         self._storage.write(self._checkpoint, encode(self._reader.snapshot))

@@ -37,6 +37,9 @@ def set_aside_unmatched(client: Client, reader: LabelReader, on_batch: Callable[
     unmatched, excess = distinct[net < 0].tolist(), -net[net < 0]
     parser = Parser(model.settings, reader.snapshot.serving.events, labelled=True)
     aside, reversal = Model(model.settings), Model(model.settings)
+    if model.tenants:
+        aside.erase(model.tenants.store.erased)
+        reversal.erase(model.tenants.store.erased)
     for start in range(0, len(unmatched), SLICE):
         parsed = parser.parse([retractions[identity] for identity in unmatched[start : start + SLICE]])
         left = excess[start : start + SLICE]
@@ -48,4 +51,4 @@ def set_aside_unmatched(client: Client, reader: LabelReader, on_batch: Callable[
     if unmatched:
         model.merge(reversal.state())
         reader.snapshot.set_aside = aside.state()
-    return reversal.labels_learned
+    return reversal.all_labels

@@ -1,6 +1,6 @@
 """The labels and weights of a batch, and the classes that a model has met."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +31,14 @@ class Targets(NamedTuple):
         """Some rows, with only the classes that they have."""
         if stop - start == len(self.codes):
             return self
-        codes = self.codes[start:stop]
+        return self.take(slice(start, stop))
+
+    def take(self, rows: slice | Ints) -> "Targets":
+        codes, times = self.codes[rows], self.times[rows] if len(self.times) else self.times
         present = np.bincount(codes) > 0
         used = np.flatnonzero(present).tolist()
         names, types = ([column[code] for code in used] for column in (self.names, self.types))
-        return Targets(names, types, (np.cumsum(present) - 1)[codes], self.weights[start:stop], self.times[start:stop])
+        return Targets(names, types, (np.cumsum(present) - 1)[codes], self.weights[rows], times)
 
     def columns(self, names: Sequence[str]) -> Ints:
         """Each row's class as a position in `names`, or -1."""
@@ -43,12 +46,17 @@ class Targets(NamedTuple):
         return np.array([places.get(name, -1) for name in self.names], np.int64)[self.codes]
 
 
-def pack_targets(labels: Any, weights: Any, allowed: Sequence[str] | None, rules: int = NEWEST_RULES) -> Targets:
+def pack_targets(
+    labels: Any, weights: Any, allowed: Sequence[str] | None, rules: int = NEWEST_RULES, aliases: Mapping[str, str] = {}
+) -> Targets:
     """Check labels and weights (None for all 1). Raises `InvalidEvent`."""
     distinct, codes = factorise(labels)
     names = [class_name(label_text(label), rules) for label in distinct]
+    types = [
+        "str" if name in aliases else _type_name(unwrap(label)) for name, label in zip(names, distinct, strict=True)
+    ]
+    names = [aliases.get(name, name) for name in names]
     require_allowed(names, allowed)
-    types = [_type_name(unwrap(label)) for label in distinct]
     packed = np.ones(len(codes), np.int64) if weights is None else _pack_weights(as_list(weights))
     return Targets(names, types, codes, packed)
 

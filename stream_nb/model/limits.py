@@ -6,7 +6,7 @@ MAX_CLASSES = 32_000  # Tables number classes in 16 bits.
 
 
 class Limits(Settings, frozen=True, kw_only=True):
-    """Bounds on one event (past them it is invalid) and on the model (learning pauses)."""
+    """Bounds on one event (past them it is invalid) on the model (learning pauses) and on a tenant (it is sampled)."""
 
     event_bytes: int = 1_000_000
     event_depth: int = 100
@@ -16,6 +16,7 @@ class Limits(Settings, frozen=True, kw_only=True):
     features: int = 50_000
     categories: int = 5_000_000
     model_bytes: int = 4_000_000_000
+    tenant_bytes: int = 400_000_000
 
     def __post_init__(self) -> None:
         ceilings = {
@@ -27,6 +28,7 @@ class Limits(Settings, frozen=True, kw_only=True):
             "features": 500_000,
             "categories": 500_000_000,
             "model_bytes": 2**40,
+            "tenant_bytes": 2**40,
         }
         for name, ceiling in ceilings.items():
             require_whole(name, getattr(self, name), 1, ceiling)

@@ -1,10 +1,11 @@
 """Check columns of values and pack them into a batch. Whether an event is valid depends on the settings alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.model.columns.batch import Batch
+from stream_nb.model.columns.tenants import pack_tenants
 from stream_nb.model.rules import NEWEST_RULES
 from stream_nb.model.settings import ModelSettings
 
@@ -20,8 +21,8 @@ class Schema:
         self.rules = self.settings.rules or NEWEST_RULES
         self.fields = sorted(settings.fields.items())
 
-    def pack(self, columns: Columns) -> Batch:
-        """Raises `InvalidEvent` if any row is bad."""
+    def pack(self, columns: Columns, tenants: Any = None) -> Batch:
+        """`tenants` is a column too. Raises `InvalidEvent` if any row is bad."""
         packed = []
         for name, field in self.fields:
             try:
@@ -30,4 +31,10 @@ class Schema:
                 raise InvalidEvent(f"field {name}: {error}", error.reason) from None
         if len(packed) > 1 and len({len(column.offsets) for column in packed}) > 1:  # Kernels check no bounds.
             raise InvalidEvent("the fields' columns differ in length")
-        return Batch(len(packed[0].offsets) - 1, packed)
+        return Batch(len(packed[0].offsets) - 1, packed, None if tenants is None else pack_tenants(tenants))
+
+    def unpack(self, rows: Sequence[Sequence[Any]]) -> Batch:
+        """From the result of `Batch.plain_rows`."""
+        empty = self.pack({name: dict.fromkeys(self.settings.paths(name), ()) for name, _ in self.fields})
+        columns = [column.from_plain([row[at] for row in rows]) for at, column in enumerate(empty.columns)]
+        return Batch(len(rows), columns)

@@ -19,6 +19,16 @@ Calibration = Literal["weights", "sigmoid", "isotonic", "none"]
 Priors = Literal["events", "uniform", "proportional"] | dict[str, float]
 
 
+class TenantSettings(Settings, frozen=True, kw_only=True):
+    """A label with no tenant teaches the shared model. With `pool`, every label does."""
+
+    path: str
+    pool: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.path and isinstance(self.path, str), "path", "a dotted path", self.path)
+
+
 class ModelSettings(Settings, frozen=True, kw_only=True):
     """Without `rules`, a stored model keeps its own and a new one gets the newest."""
 
@@ -28,6 +38,8 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     calibration: Calibration = "weights"
     limits: Limits = Limits()
     rules: int | None = None
+    aliases: dict[str, str] = {}
+    tenants: TenantSettings | None = None
 
     def __post_init__(self) -> None:
         require(self.fields, "fields", "a table of at least one field", self.fields)
@@ -37,6 +49,10 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
         require_one_of("calibration", self.calibration, "weights", "sigmoid", "isotonic", "none")
         if self.rules is not None:
             require_whole("rules", self.rules, 1, NEWEST_RULES)
+        force_setattr(self, "aliases", self._resolved_aliases())
+        for name in (*(self.classes or ()), *(self.priors if isinstance(self.priors, dict) else ())):
+            new = self.aliases.get(self._class_name(name))
+            require(new is None, "classes and priors", f"given under the new name, {new!r}", name)
         if self.classes is not None:
             require(self.classes, "classes", "a list of at least one label", self.classes)
             force_setattr(self, "classes", tuple(sorted(set(map(self._class_name, self.classes)))))
@@ -51,6 +67,21 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     def _class_name(self, label: object) -> str:
         """Until the rules are known, it stays as it was spelled."""
         return class_name(label_text(label), self.rules or 1)
+
+    def _resolved_aliases(self) -> dict[str, str]:
+        """Each old name leads straight to its last."""
+        given = {self._class_name(old): self._class_name(new) for old, new in self.aliases.items()}
+        resolved = {}
+        for old in sorted(given):
+            passed = [old]
+            while (new := given.get(passed[-1])) is not None:
+                require(new not in passed, "aliases", "free of circles", [*passed, new])
+                passed.append(new)
+            resolved[old] = passed[-1]
+        return resolved
+
+    def class_for(self, name: str) -> str:
+        return self.aliases.get(name, name)
 
     def or_rules(self, rules: int | None) -> "ModelSettings":
         """These settings, with those rules if they name none."""
@@ -100,6 +131,11 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
             return (name,)
         return (path,) if isinstance(path, str) else path
 
+    def fields_with_their_own_paths(self) -> list[int]:
+        """By position in the order of names. Of several that read the same paths, only the first is among them."""
+        paths = list(map(self.paths, sorted(self.fields)))
+        return [at for at, read in enumerate(paths) if read not in paths[:at]]
+
     def counting_differences(self, other: "ModelSettings", *, paths: bool) -> list[str]:
         """Name each setting under which `other` would count the same events differently."""
         if self.fields.keys() != other.fields.keys():
@@ -107,6 +143,16 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
         differences = []
         if self.rules and other.rules and self.rules != other.rules:
             differences.append(f"model.rules is {self.rules}, not {other.rules}")
+        ours, theirs = (each.tenants and (each.tenants.pool, paths and each.tenants.path) for each in (self, other))
+        if ours != theirs:
+            differences.append(
+                f"[tenants] is {msgspec.to_builtins(self.tenants)}, not {msgspec.to_builtins(other.tenants)}"
+            )
+        differences += [
+            f"model.aliases makes {old!r} one class with {new!r}"
+            for old, new in self.aliases.items()
+            if other.class_for(old) != other.class_for(new)
+        ]
         for name, field in self.fields.items():
             twin = other.fields[name]
             keys = set(field.__struct_fields__) - {"path", *field.scoring_only, *field.undecided, *twin.undecided}
@@ -117,9 +163,9 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
             if paths:
                 pairs["path"] = (list(self.paths(name)), list(other.paths(name)))
             differences += [
-                f"model.fields.{name}.{key} is {ours!r}, not {theirs!r}"
-                for key, (ours, theirs) in pairs.items()
-                if ours != theirs
+                f"model.fields.{name}.{key} is {first!r}, not {second!r}"
+                for key, (first, second) in pairs.items()
+                if first != second
             ]
         return differences
 

@@ -12,10 +12,11 @@ from stream_nb.errors import InvalidEvent, InvalidSetting
 from stream_nb.events.settings import EventSettings, Output, Review, Serving
 from stream_nb.model.classes import Targets, pack_targets
 from stream_nb.model.columns.batch import Batch
+from stream_nb.model.columns.tenants import tenant_key, tenant_name
 from stream_nb.model.fields.base import Field
 from stream_nb.model.fields.gaussian import Gaussian
 from stream_nb.model.fields.registry import AnyField
-from stream_nb.model.labels import Label
+from stream_nb.model.labels import Label, natural_order
 from stream_nb.model.limits import Limits
 from stream_nb.model.model import Model
 from stream_nb.model.recent.follower import without_memory
@@ -23,8 +24,18 @@ from stream_nb.model.rules import NEWEST_RULES
 from stream_nb.model.schema import Columns, Schema
 from stream_nb.model.scoring.explanations import Explanation, explain
 from stream_nb.model.scoring.scorer import Scorer
-from stream_nb.model.settings import Calibration, ModelSettings
-from stream_nb.python.frames import as_column, frame_like, from_rows, from_table, is_frame, series_like, times_in
+from stream_nb.model.scoring.tailoring import tailor
+from stream_nb.model.settings import Calibration, ModelSettings, TenantSettings
+from stream_nb.python.frames import (
+    as_column,
+    column_in,
+    frame_like,
+    from_rows,
+    from_table,
+    is_frame,
+    series_like,
+    times_in,
+)
 from stream_nb.python.waiting import WaitingEvents
 from stream_nb.serving.decisions import REASONS, check_review, require_threshold_classes
 from stream_nb.serving.predictor import answer
@@ -57,6 +68,12 @@ class NaiveBayes(base.Classifier):
         How words, categories and labels are spelled: by default, the newest rules. A stored model keeps its own.
     time
         The key or column that says when each event happened. It turns on the recent memory, which follows drift.
+    tenant
+        The key or column that says whose each event is. An event with none is the shared model's.
+    pool
+        Whether tenants' labels teach the shared model too.
+    aliases
+        A new label for each of some old ones.
 
     Examples
     --------
@@ -82,6 +99,9 @@ class NaiveBayes(base.Classifier):
         limits: Limits | None = None,
         rules: int | None = None,
         time: str | None = None,
+        tenant: str | None = None,
+        pool: bool = False,
+        aliases: Mapping[Any, Any] | None = None,
     ) -> None:
         self.fields = None if fields is None else dict(fields)
         self.priors = dict(priors) if isinstance(priors, Mapping) else priors
@@ -89,7 +109,10 @@ class NaiveBayes(base.Classifier):
         self.calibration = calibration
         self.limits = limits
         self.rules = rules
-        self.time = time
+        self.time, self.tenant, self.pool = time, tenant, pool
+        self.aliases = None if aliases is None else dict(aliases)
+        if pool and tenant is None:
+            raise InvalidSetting("pool needs a tenant")
         settings = ModelSettings(
             fields=dict(_EVERY_NUMBER if fields is None else fields),
             priors=self.priors,  # type: ignore[arg-type]
@@ -97,6 +120,8 @@ class NaiveBayes(base.Classifier):
             calibration=calibration,
             limits=limits or Limits(),
             rules=rules,
+            aliases=self.aliases or {},
+            tenants=None if tenant is None else TenantSettings(path=tenant, pool=pool),
         )
         if time is not None and calibration == "none":
             raise InvalidSetting('time needs a calibration other than "none"')
@@ -104,7 +129,9 @@ class NaiveBayes(base.Classifier):
 
     def _hold(self, snapshot: Snapshot) -> None:
         self._snapshot, self.time = snapshot, snapshot.serving.events.time
-        self._waiting = WaitingEvents(snapshot.model, self.time)
+        self._waiting, settings = WaitingEvents(snapshot.model, self.time), snapshot.model.settings
+        self.tenant, self.pool = (settings.tenants.path, settings.tenants.pool) if settings.tenants else (None, False)
+        self.aliases = getattr(self, "aliases", None) or settings.aliases or None
         if snapshot.model.schema.rules != NEWEST_RULES:  # So that a clone counts alike.
             self.rules = snapshot.model.schema.rules
         # The last scorer, under the model's counts of changes when it was built.
@@ -125,7 +152,7 @@ class NaiveBayes(base.Classifier):
     def _scorer(self) -> Scorer:
         model = self._model()
         moment = (model.changes, model.changes_at_fit, model.changes_at_blend)
-        if self._built is None or self._built[0] != moment:
+        if self._built is None or self._built[0] != moment or (model.tenants and model.tenants.needs_update):
             self._built = moment, model.build_scorer()
         return self._built[1]
 
@@ -136,24 +163,25 @@ class NaiveBayes(base.Classifier):
     def _one(self, x: Mapping[Any, Any], *, learning: bool = False) -> Batch:
         if not isinstance(x, dict) and not isinstance(x, Mapping):
             raise InvalidEvent(f"an event must be a dict, got {type(x).__name__}")
-        return self._pack(from_rows([x if type(x) is dict else dict(x)], self._snapshot.model.settings), learning)
+        rows = [x if type(x) is dict else dict(x)]
+        return self._pack(rows, from_rows(rows, self._snapshot.model.settings), learning)
 
     def _many(self, X: Any, *, learning: bool = False) -> Batch:
-        return self._pack(from_table(X, self._snapshot.model.settings, learning=learning), learning)
+        return self._pack(X, from_table(X, self._snapshot.model.settings, learning=learning), learning)
 
-    def _pack(self, columns: Columns, learning: bool) -> Batch:
-        model = self._snapshot.model
+    def _pack(self, X: Any, columns: Columns, learning: bool) -> Batch:
+        model, tenants = self._snapshot.model, column_in(X, self.tenant, "tenant") if self.tenant else None
         if not learning or not model.settings.undecided:
-            return model.schema.pack(columns)
+            return model.schema.pack(columns, tenants)
         schema = Schema(model.settings.decided_by(columns))
-        batch = schema.pack(columns)
+        batch = schema.pack(columns, tenants)
         model.decide(schema.settings)
         return batch
 
     def _targets(self, X: Any, labels: Any, weights: Any) -> Targets:
         schema = self._snapshot.model.schema
-        targets = pack_targets(labels, weights, schema.settings.named_classes, schema.rules)
-        return targets._replace(times=times_in(X, self.time, len(labels))) if self.time else targets
+        targets = pack_targets(labels, weights, schema.settings.named_classes, schema.rules, schema.settings.aliases)
+        return targets._replace(times=times_in(X, self.time)) if self.time else targets
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: int = 1) -> None:
         """Learn an event `w` times. A negative `w` retracts it exactly."""
@@ -177,20 +205,34 @@ class NaiveBayes(base.Classifier):
         model.learn(batch, self._targets(X, labels, weights))
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        """Each label's probability, in the order of `classes`."""
+        """Each label's probability, in the order of `classes`. An event with a tenant gets only that one's classes."""
         scorer = self._refitted_scorer()
+        if self.tenant:
+            tailored = tailor(scorer, self._one(x), checked=False)
+            places = tailored.classes_in(np.arange(tailored.probabilities.shape[1])[None])[0]
+            return {
+                tailored.labels[place]: p for place, p in zip(places, tailored.probabilities[0].tolist(), strict=True)
+            }
         (row,) = scorer.probabilities(self._one(x)).tolist()
         return dict(zip(scorer.classes.labels, row, strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:
         """A frame for a frame, and otherwise an array, with a column for each of `classes`."""
-        probabilities = self._refitted_scorer().probabilities(self._many(X))
+        scorer, batch = self._refitted_scorer(), self._many(X)
+        if self.tenant:
+            probabilities = tailor(scorer, batch, checked=False).spread(self._every_class()[0])
+        else:
+            probabilities = scorer.probabilities(batch)
         return frame_like(X, self.classes, probabilities) if is_frame(X) else probabilities
 
     def predict_many(self, X: Any) -> Any:
         """The likeliest labels: a series for a frame, and otherwise an array of objects."""
-        winners = self._refitted_scorer().winners(self._many(X))
-        labels = np.array([*self.classes, None], object)[winners]
+        scorer, batch = self._refitted_scorer(), self._many(X)
+        if self.tenant:
+            tailored = tailor(scorer, batch, checked=False)
+            labels = np.array([*tailored.labels, None], object)[tailored.winners()]
+        else:
+            labels = np.array([*scorer.classes.labels, None], object)[scorer.winners(batch)]
         return series_like(X, labels.tolist()) if is_frame(X) else labels
 
     def explain_one(self, x: Mapping[Any, Any], terms: int = 5) -> Explanation | None:
@@ -206,7 +248,7 @@ class NaiveBayes(base.Classifier):
         serving = Serving(output=Output(top=1), review=review or self._snapshot.serving.review)
         model = self._model()
         check_review(model, serving.review)
-        if review and scorer.classes.names:
+        if review and scorer.classes.names and not self.tenant:
             require_threshold_classes(review, model.settings.named_classes or model.class_names())
         return [REASONS[code] for code in answer(scorer, serving, [], batch).reasons]
 
@@ -230,6 +272,12 @@ class NaiveBayes(base.Classifier):
         self._hold(self._snapshot)
         return self
 
+    def erase(self, tenant: str | int) -> None:
+        """Remove a tenant for good: its labels are ignored from now on, and dropped from what is merged in."""
+        if (name := tenant_name(tenant)) is None:
+            raise InvalidEvent("name the tenant to erase")
+        self._model().erase([tenant_key(name)])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Refit the calibrator and write a snapshot to a file or an fsspec URL."""
         self._model()
@@ -237,8 +285,26 @@ class NaiveBayes(base.Classifier):
 
     @property
     def classes(self) -> list[Label]:
-        """Integer-like labels in numeric order, then the rest in order of their text."""
-        return list(self._scorer().classes.labels)
+        """Integer-like labels in numeric order, then the rest in order of their text. Tenants' own are among them."""
+        return self._every_class()[1]
+
+    def _every_class(self) -> tuple[list[str], list[Label]]:
+        """Their names and their labels."""
+        scorer = self._refitted_scorer() if self.tenant else self._scorer()
+        labels = dict(zip(scorer.classes.names, scorer.classes.labels, strict=True))
+        if not scorer.tenants:
+            return list(labels), list(labels.values())
+        table = scorer.tenants.table
+        labels = {table.names[number]: table.label(number) for number in scorer.tenants.profiles.classes()} | labels
+        names = sorted(labels, key=natural_order)
+        return names, [labels[name] for name in names]
+
+    @property
+    def tenants(self) -> dict[str, int]:
+        """How many labels each has."""
+        tenancy = self._model().tenants
+        held = sorted(tenancy.store.tenants.items()) if tenancy else ()
+        return {name: sum(tenant.events.values()) for name, tenant in held if tenant.events}
 
     @property
     def calibrated(self) -> bool:
@@ -258,8 +324,8 @@ class NaiveBayes(base.Classifier):
 
     @property
     def class_priors(self) -> dict[Label, float]:
-        priors = self._scorer().priors
-        return dict(zip(self.classes, (priors / priors.sum()).tolist(), strict=True))
+        scorer = self._scorer()
+        return dict(zip(scorer.classes.labels, (scorer.priors / scorer.priors.sum()).tolist(), strict=True))
 
     def counts(self, field: str | None = None) -> dict[Any, dict[Label, int]]:
         """A field's non-zero counts: by n-gram, (feature, value), (feature, edge) or feature."""

@@ -120,15 +120,20 @@ def from_table(data: Any, settings: ModelSettings, *, learning: bool) -> Columns
     }
 
 
-def times_in(data: Any, path: str, size: int) -> Ints:
-    """From named columns or a list of dicts, any of which may have no time. Raises `InvalidEvent`."""
+def column_in(data: Any, path: str, meaning: str) -> Any:
+    """From named columns or a list of dicts, any of which may lack it. Raises `InvalidEvent`."""
     table = as_column(data)
-    if isinstance(table, list | tuple) and table and isinstance(table[0], dict):
-        column = values_at(table, path)
-    elif not isinstance(table, dict) or (column := _at(table, path)) is None:
-        if size and not path.startswith("$"):  # A part of a Kafka record is in no table.
-            raise InvalidEvent(f"there is no column {brief(path)}, for the time")
-        column = [None] * size
+    if isinstance(table, list | tuple) and (not table or isinstance(table[0], dict)):
+        return values_at(table, path)
+    if isinstance(table, dict) and (column := _at(table, path)) is not None:
+        return column
+    if not path.startswith("$"):  # A part of a Kafka record is in no table.
+        raise InvalidEvent(f"there is no column {brief(path)}, for the {meaning}")
+    return [None] * (_size(table) if isinstance(table, dict) else len(table))
+
+
+def times_in(data: Any, path: str) -> Ints:
+    column = column_in(data, path, "time")
     times = pack_times(column)
     if (unreadable := times == UNREADABLE).any():
         raise InvalidEvent(unreadable_time(as_list(column)[int(unreadable.argmax())]))

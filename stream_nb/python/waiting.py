@@ -25,7 +25,7 @@ class WaitingEvents:
         self._model, self._time_path = model, time
         paths = [model.settings.paths(field.name) for field in model.fields]
         self._paths = [first for first, *_ in paths]
-        self._can_hold = all(len(of_field) == 1 for of_field in paths)
+        self._can_hold = not model.tenants and all(len(of_field) == 1 for of_field in paths)
         self._rows: list[list[Any]] = []
         self._labels: list[Any] = []
         self._times: list[int] = []
@@ -65,12 +65,14 @@ class WaitingEvents:
     def note_label(self, label: Any) -> None:
         """The model has learned this label, so later events with it may be held."""
         if type(label) in _LABEL_TYPES:
-            self._class_names[type(label), label] = class_name(label_text(label), self._model.schema.rules)
+            self._class_names[type(label), label] = self._model.settings.class_for(
+                class_name(label_text(label), self._model.schema.rules)
+            )
 
     def learn(self) -> None:
         if self._labels:
             model, columns, labels = self._model, zip(*self._rows, strict=True), self._labels
-            targets = pack_targets(labels, None, None, model.schema.rules)
+            targets = pack_targets(labels, None, None, model.schema.rules, model.settings.aliases)
             if self._times:
                 targets = targets._replace(times=np.array(self._times, np.int64))
             self._rows, self._labels, self._times = [], [], []

@@ -43,6 +43,8 @@ class LabelReader:
 
     def learn(self, records: Records, parsed: Parsed, shared: SharedScorer | None = None) -> Ints:
         """As `Model.learn`. On `LimitReached` the offsets stop at the label that did not fit, and it names that."""
+        if parsed.erasures:
+            self.model.erase(parsed.erasures, shared)
         try:
             hashes = self.model.learn(parsed.batch, parsed.targets, shared)
         except LimitReached as full:

@@ -12,6 +12,7 @@ from stream_nb.model.classes import Targets
 from stream_nb.model.kernels import Ints
 from stream_nb.model.scoring.measures import Outcomes, outcomes
 from stream_nb.model.scoring.scorer import SharedScorer
+from stream_nb.model.scoring.tailoring import tailor
 from stream_nb.serving.continuity import require_same_topic
 from stream_nb.serving.label_reader import LabelReader
 from stream_nb.serving.predictor import Predictor
@@ -32,6 +33,8 @@ class Summary(NamedTuple):
     bytes_held: int
     calibrated: bool
     vocabularies: dict[str, int]
+    tenants: int
+    full_tenants: frozenset[str]
 
 
 class Learned(NamedTuple):
@@ -76,21 +79,25 @@ class LiveModel:
         with self._lock:
             model = self._model
             return Summary(
-                labels_learned=model.labels_learned,
+                labels_learned=model.all_labels,
                 class_names=model.class_names(),
                 unanswered_classes=len(model.unanswered_classes()),
                 bytes_held=model.bytes_held,
                 calibrated=model.calibrator is not None,
                 vocabularies={field.name: field.size for field in model.fields},
+                tenants=len(model.tenants.store.tenants) if model.tenants else 0,
+                full_tenants=frozenset(model.tenants.store.full if model.tenants else ()),
             )
 
     @property
     def stale(self) -> bool:
-        return self._model.stale
+        with self._lock:
+            return self._model.stale
 
     @property
     def due(self) -> bool:
-        return self._model.due
+        with self._lock:
+            return self._model.due
 
     def require_same_topic(self, topic: Topic) -> None:
         """Raises `SnapshotError` if the labels topic was recreated. It does not wait for a refit."""
@@ -116,11 +123,16 @@ class LiveModel:
             return Learned(hashes, parsed.targets, predicted)
 
     def _test(self, parsed: Parsed) -> Outcomes | None:
-        if self._shared is None or len(self._shared.scorer.bias) < 2 or not (parsed.targets.weights > 0).any():
+        if self._shared is None or not (parsed.targets.weights > 0).any():
             return None
-        scorer = self._shared.scorer
-        truth = parsed.targets.columns(scorer.classes.names)
-        return outcomes(scorer.probabilities(parsed.batch), truth)
+        tailored = tailor(self._shared.scorer, parsed.batch, checked=False)
+        if tailored.probabilities.shape[1] < 2:
+            return None
+        return outcomes(tailored.probabilities, tailored.true_columns(parsed.targets))
+
+    def erased(self) -> frozenset[bytes]:
+        """The keys of the tenants that have been erased. It does not wait for a refit."""
+        return self._model.tenants.store.erased if self._model.tenants else frozenset()
 
     def advance(self, offsets: Offsets) -> None:
         """Move past offsets that hold no label, such as transaction markers."""
@@ -162,4 +174,4 @@ class LiveModel:
             self.refit()
             self._location.save(encode(self._reader.snapshot), self._coverage.next_offsets)
             self._saved_offsets = self._reader.offsets
-            log.info("saved a snapshot of %d labels in %s", self._model.labels_learned, self._location.name)
+            log.info("saved a snapshot of %d labels in %s", self._model.all_labels, self._location.name)

@@ -15,7 +15,9 @@ from stream_nb.model.kernels import Floats, Ints, kernel
 from stream_nb.model.labels import label_text
 from stream_nb.model.scoring.explanations import explain
 from stream_nb.model.scoring.scorer import Scorer, SharedScorer
-from stream_nb.serving.decisions import REASONS, TOO_FEW_LABELS, decide
+from stream_nb.model.scoring.tailoring import tailor
+from stream_nb.model.tenants.tenancy import MOST_OWN_CLASSES
+from stream_nb.serving.decisions import REASONS, TOO_FEW_LABELS, are_calibrated, decide, labels_behind
 
 _DECISIONS = np.array(["review" if reason else "accept" for reason in REASONS], object)
 _REASONS = np.array(REASONS, object)
@@ -40,12 +42,13 @@ class Prediction(msgspec.Struct, gc=False):
 class Answers(NamedTuple):
     """What the model said of a batch. It holds nothing that later learning can change."""
 
-    names: list[str]
-    columns: Ints  # Of the likeliest classes, best first.
+    names: Sequence[str]
+    # The likeliest classes, best first, as positions in `names`. A row that has fewer ends in -1.
+    columns: Ints
     probabilities: Floats
     reasons: Ints
-    calibrated: bool
-    labels_learned: int
+    calibrated: list[bool]
+    labels_learned: list[int]
     explanations: dict[int, Any]
 
 
@@ -71,20 +74,41 @@ class Predictor:
 
 
 def answer(scorer: Scorer, serving: Serving, events: Sequence[Event], batch: Batch) -> Answers:
-    classes, top = len(scorer.bias), serving.output.top
-    listed = classes if top == "all" else min(top, classes)
+    step = _MOST_PROBABILITIES // (len(scorer.bias) + (MOST_OWN_CLASSES if scorer.tenants else 0) or 1)
+    parts = [
+        _answer_part(scorer, serving, batch.part(at, min(at + step, batch.size)))
+        for at in range(0, batch.size or 1, step)
+    ]
+    explanations = _explain_wanted(scorer, serving, events, batch)
+    return (parts[0] if len(parts) == 1 else _joined(parts))._replace(explanations=explanations)
+
+
+def _answer_part(scorer: Scorer, serving: Serving, batch: Batch) -> Answers:
+    tailored, top = tailor(scorer, batch), serving.output.top
+    width = tailored.probabilities.shape[1]
+    listed = width if top == "all" else min(top, width)
     columns, best = np.empty((batch.size, listed), np.int64), np.empty((batch.size, listed))
     reasons = np.full(batch.size, TOO_FEW_LABELS)
-    if classes:
-        step = _MOST_PROBABILITIES // classes
-        for start in range(0, batch.size, step):
-            rows = slice(start, min(start + step, batch.size))
-            probabilities, checks = scorer.checked_probabilities(batch.part(start, rows.stop))
-            _rank(probabilities, columns[rows], best[rows])
-            reasons[rows] = decide(scorer, serving.review, probabilities, columns[rows, 0], checks)
-    explanations = _explain_wanted(scorer, serving, events, batch)
-    calibrated, learned = scorer.weights.calibrated, scorer.facts.labels_learned
-    return Answers(scorer.classes.names, columns, best, reasons, calibrated, learned, explanations)
+    if width:
+        _rank(tailored.probabilities, columns, best)
+        reasons = decide(scorer, serving.review, tailored, columns[:, 0])
+    if len(tailored.tenant_labels):
+        calibrated, learned = are_calibrated(scorer, tailored).tolist(), labels_behind(scorer, tailored).tolist()
+    else:
+        calibrated, learned = [scorer.weights.calibrated] * batch.size, [scorer.facts.labels_learned] * batch.size
+    return Answers(tailored.names, tailored.classes_in(columns), best, reasons, calibrated, learned, {})
+
+
+def _joined(parts: Sequence[Answers]) -> Answers:
+    width, names, columns, best = max(part.columns.shape[1] for part in parts), list[str](), [], []
+    for part in parts:
+        padding = ((0, 0), (0, width - part.columns.shape[1]))
+        columns.append(np.pad(np.where(part.columns < 0, -1, part.columns + len(names)), padding, constant_values=-1))
+        best.append(np.pad(part.probabilities, padding))
+        names += part.names
+    calibrated, learned = ([each for part in parts for each in part[at]] for at in (4, 5))
+    reasons = np.concatenate([part.reasons for part in parts])
+    return Answers(names, np.concatenate(columns), np.concatenate(best), reasons, calibrated, learned, {})  # type: ignore[arg-type]
 
 
 def _terms_wanted(asked: object, usual: int) -> int:
@@ -114,7 +138,7 @@ def _predictions(
     answers: Answers, serving: Serving, events: Sequence[Event], ids: Sequence[Any], sources: Iterable[Any]
 ) -> list[Prediction]:
     """Built a column at a time: this runs once for every query that the worker answers."""
-    names = np.array(answers.names, object)[answers.columns.T].tolist()
+    names = np.array([*answers.names, None], object)[answers.columns.T].tolist()
     values = answers.probabilities.T.tolist()
     pairs = zip(*map(zip, names, values), strict=True)
     made = list(
@@ -124,13 +148,16 @@ def _predictions(
             names[0] if names else repeat(None),
             values[0] if names else repeat(None),
             map(dict, pairs if names else repeat(())),
-            repeat(answers.calibrated),
+            answers.calibrated,
             _DECISIONS[answers.reasons].tolist(),
             _REASONS[answers.reasons].tolist(),
-            repeat(answers.labels_learned),
+            answers.labels_learned,
             sources,
         )
     )
+    for row in np.flatnonzero(answers.columns[:, -1:] < 0).tolist():
+        del made[row].probabilities[None]  # type: ignore[arg-type]
+        made[row].probability = made[row].probability if made[row].probabilities else None
     for row, explanation in answers.explanations.items():
         made[row].explanation = explanation and explanation | {"versus": label_text(explanation["versus"])}
     if serving.output.carry:

@@ -15,7 +15,7 @@ from stream_nb.snapshots.format import Snapshot, Stored
 def reopen(stored: Stored, model: ModelSettings, serving: Serving) -> Snapshot:
     """To go on learning under these settings. Raises `InvalidSetting`."""
     snapshot = _with_times_from(stored, serving.events.time).open(model)
-    snapshot.serving = _serving_for(stored, serving)
+    snapshot.serving = serving_for(stored, serving)
     return snapshot
 
 
@@ -26,7 +26,7 @@ def _with_times_from(stored: Stored, path: str | None) -> Stored:
     return dataclasses.replace(stored, state=without_memory(stored.state))
 
 
-def _serving_for(stored: Stored, serving: Serving) -> Serving:
+def serving_for(stored: Stored, serving: Serving) -> Serving:
     """These settings, but a model that was counted with any weight goes on taking any."""
     if serving.events.weight is None and stored.serving.events.weight == serving.events.weight_path:
         return replace(serving, events=replace(serving.events, weight=serving.events.weight_path))
@@ -53,7 +53,19 @@ def require_compatible(stored: Stored, model: ModelSettings, events: EventSettin
         narrower = model.classes is not None and set(model.classes) <= set(theirs.classes or ())
         if "unknown_class" in coverage.rejected and not narrower:
             pairs["model.classes"] = (theirs.classes, model.classes)
+        if "unknown_class" in coverage.rejected and not model.aliases.keys() <= {
+            *theirs.aliases,
+            *(theirs.classes or ()),
+        }:
+            pairs["model.aliases"] = (
+                theirs.aliases,
+                model.aliases,
+            )  # Labels that were turned away would now be learned.
         found += [f"{key} is {a!r}, not {b!r}" for key, (a, b) in pairs.items() if a != b]
+    if (stored.state.get("tenants") or {}).get("ceilings") and model.limits.tenant_bytes > theirs.limits.tenant_bytes:
+        found.append(
+            f"model.limits.tenant_bytes is {theirs.limits.tenant_bytes}, and a tenant has labels left out under that"
+        )
     if found:
         raise InvalidSetting("it was built with other settings: " + "; ".join(found))
 
@@ -70,7 +82,7 @@ def merge(snapshots: Iterable[tuple[str, Stored]], note: Callable[[str], None]) 
             merged.merge(_with_times_from(stored, first.serving.events.time).state, stored.coverage, stored.set_aside)
         except (InvalidSetting, LimitReached, SnapshotError) as error:
             raise SnapshotError(f"cannot merge {name} into {first_name}: {error}") from None
-        merged.serving = _serving_for(stored, merged.serving)
+        merged.serving = serving_for(stored, merged.serving)
         if stored.settings != first.settings:
             note(f"{name} has other settings for scoring than {first_name}, whose own are kept.")
     return merged

@@ -11,10 +11,22 @@ def summarise(stored: Stored) -> dict[str, Any]:
     """It builds no model, so it is quick however large the snapshot."""
     state, coverage = stored.state, stored.coverage
     classes = state["statistics"]["classes"]
+    tenants, of_tenants = state["statistics"].get("tenants", {}), state.get("tenants") or {"erased": [], "ceilings": {}}
+    by_tenant: dict[str, dict[str, Any]] = {
+        name: {
+            "labels_learned": sum(tenant["classes"].values()),
+            "classes": {label: tenant["classes"][label] for label in sorted(tenant["classes"], key=natural_order)},
+            "full": name in of_tenants["ceilings"],
+        }
+        for name, tenant in tenants.items()
+    }
+    unpooled = [] if stored.settings.tenants and stored.settings.tenants.pool else by_tenant.values()
     return {
         "digest": digest_of(state["statistics"]),
-        "labels_learned": sum(classes.values()),
+        "labels_learned": sum(classes.values()) + sum(tenant["labels_learned"] for tenant in unpooled),
         "classes": {name: classes[name] for name in sorted(classes, key=natural_order)},
+        "tenants": by_tenant,
+        "erased_tenants": len(of_tenants["erased"]),
         "calibrated": state["calibrator"] is not None,
         "imported": state["imported"],
         "topic": coverage.topic if coverage else None,

@@ -11,7 +11,16 @@ from stream_nb.serving.live_model import Summary
 from stream_nb.worker.settings import Topics
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
-_FAULTS = ("undecodable", "too_large", "no_fields", "invalid_value", "no_registry", "unknown_schema")
+_FAULTS = (
+    "undecodable",
+    "too_large",
+    "no_fields",
+    "invalid_value",
+    "wrong_length",
+    "invalid_tenant",
+    "no_registry",
+    "unknown_schema",
+)
 _LABEL_FAULTS = ("invalid_label", "invalid_weight", "unknown_class")
 _FEEDBACK_FAULTS = ("no_query", "query_expired")
 
@@ -53,6 +62,8 @@ class Metrics:
         self._learned = gauge("labels_learned", "Labels in the model, net of retractions.")
         self._classes = gauge("classes", "Classes in the model.")
         self._bytes = gauge("model_bytes", "What counts towards model.limits.model_bytes.")
+        self._tenants = gauge("tenants", "Tenants in the model.")
+        self._full_tenants = gauge("tenants_full", "Tenants that have reached model.limits.tenant_bytes.")
         self._calibrated = gauge("calibrated", "1 if probabilities are calibrated.")
         self._vocabulary = gauge("vocabulary", "N-grams, features, categories or grid cells held.", "field")
 
@@ -80,6 +91,8 @@ class Metrics:
         self._learned.set(summary.labels_learned)
         self._classes.set(len(summary.class_names))
         self._bytes.set(summary.bytes_held)
+        self._tenants.set(summary.tenants)
+        self._full_tenants.set(len(summary.full_tenants))
         self._calibrated.set(summary.calibrated)
         for field, size in summary.vocabularies.items():
             self._vocabulary.labels(field).set(size)

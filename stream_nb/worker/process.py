@@ -43,7 +43,7 @@ class Process:
             log.info("serving health and metrics on %s port %d", *server.server_address[:2])
         location = Location(snapshots.location, snapshots.options, snapshots.keep)
         self._worker = self._started = persistently(client, lambda: Worker(context, location, start, create=create))
-        warm_up(settings.model)
+        warm_up(settings.model, dated=bool(settings.serving.events.time))
 
     def _why_unhealthy(self) -> str | None:
         return self._worker.why_unhealthy() if self._worker else None

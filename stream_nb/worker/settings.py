@@ -7,6 +7,7 @@ import msgspec
 
 from stream_nb.errors import InvalidSetting
 from stream_nb.events.opening import Role
+from stream_nb.events.paths import counted_paths
 from stream_nb.events.reader import RecordReader
 from stream_nb.events.registry.client import RegistrySettings
 from stream_nb.events.settings import Serving
@@ -69,13 +70,17 @@ class Snapshots(Settings, frozen=True, kw_only=True):
 
 
 class Feedback(Settings, frozen=True, kw_only=True):
-    """`id` and `label` default to the paths in `[events]`, and `group` to the one in `[kafka]`."""
+    """`id`, `label`, `tenant` and `group` default to those in `[events]`, `[tenants]` and `[kafka]`."""
 
     id: str | None = None
     label: str | None = None
     revision: str | None = None
     query: str | None = None
     group: str | None = None
+    tenant: str | None = None
+    source: str | None = None
+    precedence: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     wait_seconds: float = 600.0
     remember_seconds: float = 30 * 86400.0
     partitions: int = 6
@@ -86,6 +91,13 @@ class Feedback(Settings, frozen=True, kw_only=True):
             require(0 < getattr(self, name) < 1e10, name, "above 0", getattr(self, name))
         require_whole("partitions", self.partitions, 1, 1000)
         require(self.group != "", "group", "a name", self.group)
+        require(self.source or not self.precedence, "source", "given with a precedence", self.source)
+        require(len(set(self.precedence)) == len(self.precedence), "precedence", "different sources", self.precedence)
+
+    @property
+    def kept_paths(self) -> list[str]:
+        """Those that are copied from feedback to its label."""
+        return list(dict.fromkeys(filter(None, [self.source, *self.keep])))
 
 
 class Http(Settings, frozen=True, kw_only=True):
@@ -122,6 +134,20 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
                 not topics.feedback, "topics.feedback", "left out, since it would write to the queries", topics.feedback
             )
         require(self.registry or not self.serving.output.format, "[registry]", "given for output.format", None)
+        events = self.serving.events
+        taken = [
+            *counted_paths(self.model),
+            events.id,
+            events.label,
+            events.weight_path,
+            events.time,
+            self.feedback.query,
+        ]
+        for path in self.feedback.kept_paths:
+            clashes = any(
+                f"{path}.".startswith(f"{other}.") or f"{other}.".startswith(f"{path}.") for other in taken if other
+            )
+            require(not clashes, "feedback.source and feedback.keep", "paths that nothing else reads", path)
         for name in self.model.undecided:
             raise InvalidSetting(
                 f"model.fields.{name}.{self.model.fields[name].undecided[0]} is required with Kafka, so that replicas "

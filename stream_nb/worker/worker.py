@@ -32,13 +32,13 @@ class Worker:
             require_uncompacted(cluster, labels)
         snapshot = resume(settings, client, location, topics[labels], start)
         check_review(snapshot.model, settings.serving.review)
-        log.info("starting with %d labels from %s", snapshot.model.labels_learned, location.name)
+        log.info("starting with %d labels from %s", snapshot.model.all_labels, location.name)
 
         context = context._replace(settings=settings.following(snapshot))
         self._live = LiveModel(LabelReader(snapshot, settings.registry), location, metrics.refit_failures.inc)
         ends = {(labels, partition): end for partition, end in bounds_of(client, labels, topics[labels]).end.items()}
         self._learning = Learning(context, topics, self._live, ends)
-        joining, watched = feedback_stages(context, topics)
+        joining, watched = feedback_stages(context, topics, self._live.erased)
         # These have work in hand to finish when they stop. Monitoring has none.
         self.working_stages: list[Stage] = [self._learning, Answering(context, topics, self._live), *joining]
         for stage in self.working_stages:

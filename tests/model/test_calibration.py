@@ -74,6 +74,18 @@ def test_held_out_evidence_is_that_of_a_model_that_never_saw_the_event(name, cop
         )
 
 
+def test_texts_that_are_in_two_classes_do_not_spoil_the_fit():
+    history = [
+        ({"text": f"{x['text']} ref{n} again{n}"}, y, 1) for n, (x, y, _) in enumerate(learnable(1500, classes=2))
+    ]
+    contested = [(x, "class1" if y == "class0" else "class0", 1) for x, y, _ in history[:1000]] + history[:1000] * 3
+    rows, labels, _ = zip(*learnable(1000, seed=1, classes=2), strict=True)
+    clean, noisy = (
+        judged(trained(FIELDS["multinomial"], part), list(rows), labels) for part in (history, history + contested)
+    )
+    assert noisy.loss.mean() < clean.loss.mean() + 0.05
+
+
 def test_a_set_is_left_out_whole():
     fields = {"tags": Categorical(path="tags.*")}
     history = [({"tags": [n % 3, 3 + n % 4, 7 + n % 2][: 1 + n % 3]}, "ab"[n % 5 // 3], 1) for n in range(40)]

@@ -115,4 +115,6 @@ def test_a_vector_of_the_wrong_length_is_a_dead_letter_and_its_length_must_be_gi
     rig.wait_for_snapshot("digest", expected)
     rig.send("queries", [{"id": "short", "e": [1]}, {"id": "good", "e": [1.2, 3]}])
     assert rig.answers(["good"])[0]["label"] == "1"
-    assert [dict(letter["headers"])["stream_nb.reason"] for letter in rig.records("dead_letters", 2)] == [b"wrong_length"] * 2
+    assert [dict(letter["headers"])["stream_nb.reason"] for letter in rig.records("dead_letters", 2)] == [
+        b"wrong_length"
+    ] * 2

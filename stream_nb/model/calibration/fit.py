@@ -14,7 +14,7 @@ from stream_nb.model.calibration.observing import Weighed, observe
 from stream_nb.model.calibration.regression import Coefficients, Observations, regress
 from stream_nb.model.calibration.reliance import relied_on
 from stream_nb.model.calibration.sample import Entries
-from stream_nb.model.calibration.trials import Trials, plan_trials
+from stream_nb.model.calibration.trials import Trials, plan_trials, uncontested
 from stream_nb.model.kernels import Floats, Ints, offsets_of
 from stream_nb.model.scoring.checks import Familiarity
 from stream_nb.model.scoring.evidence import softmax
@@ -53,6 +53,11 @@ def _try_sample(scorer: Scorer, sample: Entries) -> tuple[Chosen, Trials, Observ
     if (chosen := choose_events(scorer, sample)) is None:
         return None
     entries = sample.take(chosen.rows)
+    if len(rows := uncontested(scorer, entries, chosen.true_columns)) < len(chosen.rows):
+        chosen, entries = (
+            chosen._replace(rows=chosen.rows[rows], true_columns=chosen.true_columns[rows]),
+            entries.take(rows),
+        )
     trials = plan_trials(scorer, entries, chosen.true_columns)
     # The sample stands for all the labels, unless it had to be thinned: a few events must not pass for many.
     total = trials.masses.sum() * (1 if chosen.thinned else scorer.observed.sum() / entries.weights.sum())

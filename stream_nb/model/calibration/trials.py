@@ -34,12 +34,25 @@ class Trials(NamedTuple):
     left_out: list[LeftOut]
 
 
+def uncontested(scorer: Scorer, entries: Entries, true_columns: Ints) -> Ints:
+    """The rows to try, which leaves out any new text that is in several classes, unless too few would remain.
+
+    It can be left out of its own class only. Its copies in the others would then always make it look wrong.
+    """
+    _, contents, classes = np.unique(entries.hashes, return_inverse=True, return_counts=True)
+    rows, everything = np.flatnonzero(classes[contents] == 1), np.arange(len(true_columns))
+    if len(rows) == len(everything) or len(rows) < _FEWEST_DISTINCT or _groups(scorer, entries, true_columns) is None:
+        return everything
+    # A class whose every text is contested keeps them.
+    return np.flatnonzero((classes[contents] == 1) | ~np.isin(true_columns, true_columns[rows]))
+
+
 def plan_trials(scorer: Scorer, entries: Entries, true_columns: Ints) -> Trials:
     weights, rows = entries.weights, np.arange(len(true_columns))
     groups = _groups(scorer, entries, true_columns)
     if groups is None:
         copies = np.minimum(weights, _times_sent(entries))
-        left_out = [_only_copies(bags, true_columns, copies) for bags in entries.bags]
+        left_out = [only_copies(bags, true_columns, copies) for bags in entries.bags]
         return Trials(true_columns, weights / copies, np.ones(len(rows), np.bool_), entries.bags, left_out)
 
     sizes = np.bincount(groups)[groups]
@@ -53,7 +66,7 @@ def plan_trials(scorer: Scorer, entries: Entries, true_columns: Ints) -> Trials:
     copies = np.concatenate([weights, np.where(sizes > 1, weights, 1)[repeats]])
     tried = np.concatenate([rows, repeats])
     all_bags = entries.take(tried).bags if len(repeats) else entries.bags
-    left_out = [_only_copies(bags, true_columns[tried], copies) for bags in all_bags]
+    left_out = [only_copies(bags, true_columns[tried], copies) for bags in all_bags]
     for bags, of_field in zip(entries.bags, left_out, strict=True):
         _add_near_copies(of_field, bags, weights, groups, unsampled)
     return Trials(true_columns[tried], masses, np.arange(len(tried)) < len(rows), all_bags, left_out)
@@ -61,7 +74,7 @@ def plan_trials(scorer: Scorer, entries: Entries, true_columns: Ints) -> Trials:
 
 def trials_in_groups(entries: Entries, true_columns: Ints, groups: Ints) -> Trials:
     """Each event once, without any of its group. A group is of one class, and is named by one of its rows."""
-    left_out, ones = [_only_copies(bags, true_columns, entries.weights) for bags in entries.bags], np.ones(len(groups))
+    left_out, ones = [only_copies(bags, true_columns, entries.weights) for bags in entries.bags], np.ones(len(groups))
     for bags, of_field in zip(entries.bags, left_out, strict=True):
         _add_near_copies(of_field, bags, entries.weights, groups, ones)
     return Trials(true_columns, ones, ones > 0, entries.bags, left_out)
@@ -94,7 +107,7 @@ def _times_sent(entries: Entries) -> int:
     return int(values[counts.argmax()]) if varied and counts.max() > 0.6 * len(entries.weights) else 1
 
 
-def _only_copies(bags: Bags, true_columns: Ints, copies: Ints) -> LeftOut:
+def only_copies(bags: Bags, true_columns: Ints, copies: Ints) -> LeftOut:
     others, other_totals = np.zeros((2, len(copies)), np.int64)
     return LeftOut(
         true_columns, copies, others, np.zeros(len(bags.keys), np.int64), other_totals, np.arange(len(copies))

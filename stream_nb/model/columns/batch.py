@@ -1,8 +1,8 @@
 """Events in columns, checked and ready to learn or score."""
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -27,10 +27,18 @@ class Column(Protocol):
 
     def blank(self) -> Flags: ...
 
+    def plain(self) -> list[Any]:
+        """Each row as bytes, lists, texts and floats, or None. Equal rows give equal values."""
+
+    @classmethod
+    def from_plain(cls, rows: Sequence[Any]) -> Self: ...
+
 
 class Batch(NamedTuple):
     size: int
     columns: list[Column]
+    # None if the model has no tenants.
+    tenants: Sequence[str | None] | None = None
 
     def blank(self) -> Flags:
         """Which events have none of the model's fields."""
@@ -39,7 +47,11 @@ class Batch(NamedTuple):
     def part(self, start: int, stop: int) -> "Batch":
         if stop - start == self.size:
             return self
-        return Batch(stop - start, [column.part(start, stop) for column in self.columns])
+        columns = [column.part(start, stop) for column in self.columns]
+        return Batch(stop - start, columns, self.tenants and self.tenants[start:stop])
+
+    def plain_rows(self) -> list[tuple[Any, ...]]:
+        return list(zip(*(column.plain() for column in self.columns), strict=True))
 
     def chunks(self, classes: int, size: int = CHUNK_BYTES) -> Iterator[tuple[int, int]]:
         """Ranges of rows whose work, which also grows with the classes, takes bounded memory."""

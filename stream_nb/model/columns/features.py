@@ -7,7 +7,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,22 @@ class Features(NamedTuple):
     def blank(self) -> Flags:
         """Which rows have no value at all."""
         return np.diff(offsets_of(self.given())[self.offsets]) == 0  # type: ignore[no-any-return]
+
+    def plain(self) -> list[list[tuple[str, Any]]]:
+        given = self.given()
+        names, values = map(self.names.__getitem__, self.index[given].tolist()), self.values[given].tolist()
+        pairs = list(
+            zip(names, [self.categories[int(code)] for code in values] if self.categories else values, strict=True)
+        )
+        return [pairs[start:stop] for start, stop in pairwise(offsets_of(given)[self.offsets].tolist())]
+
+    @classmethod
+    def from_plain(cls, rows: Sequence[Sequence[tuple[str, Any]]]) -> "Features":
+        names, index = factorise([name for row in rows for name, _ in row])
+        values: Any = [value for row in rows for _, value in row]
+        categories, values = factorise(values) if values and isinstance(values[0], str) else ([], values)
+        offsets = offsets_of(np.array(list(map(len, rows)), np.int64))
+        return cls(names, offsets, index.astype(np.int32), read_only(np.array(values, np.float64)), categories)
 
 
 def pack_numbers(column: Any, most: int) -> Features:

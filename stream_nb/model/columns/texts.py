@@ -1,13 +1,13 @@
 """A column of texts, packed as UTF-8 bytes and offsets."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_nb.errors import InvalidEvent, brief
-from stream_nb.model.kernels import Bytes, Flags, Ints, read_only
+from stream_nb.model.kernels import Bytes, Flags, Ints, offsets_of, read_only
 from stream_nb.model.labels import scalar_text
 
 MAX_TEXT_BYTES = 2**24
@@ -31,6 +31,22 @@ class Texts(NamedTuple):
     def blank(self) -> Flags:
         """Which rows have no text at all. An empty text is still a text."""
         return self.missing if len(self.missing) else np.zeros(len(self.offsets) - 1, np.bool_)
+
+    def plain(self) -> list[bytes | None]:
+        data, bounds = (
+            self.data[self.offsets[0] : self.offsets[-1]].tobytes(),
+            (self.offsets - self.offsets[0]).tolist(),
+        )
+        texts: list[bytes | None] = [data[start:stop] for start, stop in pairwise(bounds)]
+        for row in np.flatnonzero(self.missing).tolist():
+            texts[row] = None
+        return texts
+
+    @classmethod
+    def from_plain(cls, rows: Sequence[bytes | None]) -> "Texts":
+        lengths = np.array([len(text or b"") for text in rows], np.int64)
+        data = np.frombuffer(b"".join(filter(None, rows)), np.uint8)
+        return cls(data, offsets_of(lengths), np.array([text is None for text in rows], np.bool_))
 
 
 def as_list(values: Any) -> Sequence[Any]:

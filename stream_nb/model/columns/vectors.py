@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,15 @@ class Vectors(NamedTuple):
 
     def blank(self) -> Flags:
         return self.offsets[1:] == self.offsets[:-1]  # type: ignore[no-any-return]
+
+    def plain(self) -> list[bytes]:
+        """Of vectors that leave no position out."""
+        return [self.values[start:stop].tobytes() for start, stop in pairwise(self.offsets.tolist())]
+
+    @classmethod
+    def from_plain(cls, rows: Sequence[bytes]) -> "Vectors":
+        grid = np.frombuffer(b"".join(rows)).reshape(-1, max(map(len, rows), default=0) // 8 or 1)
+        return cls.from_grid(grid, np.array(list(map(bool, rows)), np.bool_))
 
     def grid(self, dimensions: int) -> Floats:
         """A row of zeros stands for no vector."""

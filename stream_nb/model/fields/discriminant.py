@@ -57,7 +57,7 @@ class DiscriminantField(Field):
         self._moments.make_room(class_count)
         self._moments.add(self.modelled(items), classes, weights)
         self._learned_since_whitening = True
-        self._changes = np.append(self._changes, np.zeros(class_count - len(self._changes), np.int64))
+        self._changes = np.append(self._changes, np.zeros(max(class_count - len(self._changes), 0), np.int64))
         np.add.at(self._changes, classes, np.abs(weights))
 
     def refit(self) -> None:

@@ -92,7 +92,9 @@ class TabularScorer(FieldScorer):
         evidence = self.evidence(items, calibrated)
         evidence.values[evidence.features < 0] = 0.0
         amounts = log_odds_between(evidence.values, np.repeat(pairs, np.diff(items.offsets), axis=0))
+        return self.describe(items)._replace(amounts=amounts * weighting.factors(evidence), identities=items.index)
 
+    def describe(self, items: Any) -> Contributions:
         def describe(at: int) -> dict[str, Any]:
             value = items.values[at]
             return {
@@ -100,7 +102,7 @@ class TabularScorer(FieldScorer):
                 "value": items.categories[int(value)] if items.categories else float(value),
             }
 
-        return Contributions(items.offsets, amounts * weighting.factors(evidence), items.index, describe)
+        return Contributions(items.offsets, np.zeros(len(items.index)), np.arange(len(items.index)), describe)
 
 
 class NumericSettings(FieldSettings, frozen=True, kw_only=True):

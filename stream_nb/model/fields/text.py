@@ -283,13 +283,18 @@ class TextScorer(FieldScorer):
         for part in (slice(start, start + step) for start in range(0, len(ids), step)):
             alone = self._evidence(ids[part], np.arange(len(ids[part]) + 1))
             amounts[part] = log_odds_between(alone.values, pairs[rows[part]])
+        return self.describe(found)._replace(amounts=amounts * factors[rows], identities=ids)
+
+    def describe(self, found: Found) -> Contributions:
+        items = found.grams
 
         def describe(index: int) -> dict[str, Any]:
             gram = items.ngram(index).decode(errors="backslashreplace")
             composed = self._field.settings.mode == "word"
             return {"ngram": unicodedata.normalize("NFC", gram) if composed else gram}
 
-        return Contributions(items.offsets, amounts * factors[rows], ids, describe)
+        identities = (items.fingerprints % np.uint64(2**31 - 1)).astype(np.int64)
+        return Contributions(items.offsets, np.zeros(len(identities)), identities, describe)
 
 
 @inlined

@@ -19,12 +19,12 @@ _SURPRISING_ERRORS, _ALLOWANCE = 12.0, 0.1
 
 
 class DriftFollower:
-    """`paths` are those of each field. Of several fields that read the same ones, only the first has recent counts."""
+    """`positions` are those of the fields that have recent counts."""
 
-    def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
+    def __init__(self, positions: Sequence[int]) -> None:
         self.memory = Memory()
         self.blend: Blend | None = None
-        self._positions = [at for at, read in enumerate(paths) if read not in paths[:at]]
+        self._positions = positions
         # Made when a scorer needs them, and then kept up to date until the next fit. Scorers read them.
         self._counts: RecentCounts | None = None
         self._uncounted: Dated | None = None
@@ -36,6 +36,12 @@ class DriftFollower:
         if self._counts and self._counts.has_room(dated.entries.bags, len(dated.times), len(labels)):
             self._uncounted = dated
         else:
+            self._counts = None
+
+    def forget(self, hashes: Ints, labels: Sequence[str]) -> None:
+        """Take out the events with these content hashes and labels, whatever their times."""
+        if not self.memory.is_empty:
+            self.memory.forget(hashes, labels)
             self._counts = None
 
     def count(self) -> None:
@@ -75,10 +81,10 @@ class DriftFollower:
     def state(self, labels: Sequence[str]) -> dict[str, Any]:
         return {"memory": self.memory.state(labels), "blend": msgspec.to_builtins(self.blend)}
 
-    def add_state(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
+    def add_state(self, state: dict[str, Any], classes: Mapping[str, int], labels: Sequence[str]) -> None:
         """The blend stays as it is."""
         if memory := state.get("memory"):
-            self.memory.add_state(memory, classes)
+            self.memory.add_state(memory, classes, labels)
             self._counts = None
 
 

@@ -49,7 +49,7 @@ class Memory:
     def add(self, entries: Entries, times: Ints, labels: Sequence[str]) -> Dated:
         """Returns those of them that are recent enough to be considered."""
         numbers, codes = np.unique(entries.classes, return_inverse=True)
-        salts = np.array([zlib.crc32(labels[number].encode()) for number in numbers.tolist()], np.int64)
+        salts = _salts([labels[number] for number in numbers.tolist()])
         entries = entries._replace(hashes=entries.hashes ^ salts[codes])
         wanted = self._above_floor(times, entries.hashes) & (entries.sizes <= MOST_ITEMS_AN_EVENT)
         recent = Dated(times, entries).take(np.flatnonzero(wanted))
@@ -77,6 +77,12 @@ class Memory:
         settled = sum(len(part.times) for part in self._settled)
         return Dated(times[rows[dropped:]], entries.netted(rows[dropped:], net[dropped:], settled))
 
+    def forget(self, hashes: Ints, labels: Sequence[str]) -> None:
+        if held := self._held():
+            entries, rows = held.entries, np.arange(len(held.times))
+            weights = np.where(np.isin(entries.hashes, hashes ^ _salts(labels)), 0, entries.weights)
+            self._settled = [held._replace(entries=entries.netted(rows, weights, len(rows)))]
+
     def standing(self) -> Dated | None:
         """The labels that have not been retracted, oldest first, without the few that lie far ahead of the rest."""
         if (held := self._held()) is None or not len(held.times):
@@ -99,15 +105,19 @@ class Memory:
             return None
         return {"floor": list(self._floor), "classes": classes}
 
-    def add_state(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
-        """The labels of any other class are dropped."""
+    def add_state(self, state: dict[str, Any], classes: Mapping[str, int], labels: Sequence[str]) -> None:
+        """The labels of any other class are dropped. A class may now have another name, which is in `labels`."""
         self._floor = max(self._floor, tuple(state["floor"]))
         self._settled, self._waiting = [], self._settled + self._waiting
         for label, stored in state["classes"].items():
             if label in classes:
-                self._waiting.append(
-                    Dated(from_bytes(stored["times"], np.int64), Entries.from_state(stored, classes[label]))
-                )
+                entries = Entries.from_state(stored, classes[label])
+                entries.hashes[:] ^= np.bitwise_xor.reduce(_salts([label, labels[classes[label]]]))
+                self._waiting.append(Dated(from_bytes(stored["times"], np.int64), entries))
+
+
+def _salts(labels: Sequence[str]) -> Ints:
+    return np.array([zlib.crc32(label.encode()) for label in labels], np.int64)
 
 
 def _after_late_retractions(hashes: Ints, weights: Ints) -> Ints:

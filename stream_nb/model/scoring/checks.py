@@ -23,6 +23,10 @@ class Checks(NamedTuple):
     def passed(cls, events: int) -> "Checks":
         return cls(np.zeros((events, 2), np.int64), np.zeros(events, np.bool_), np.zeros(events, np.bool_))
 
+    def part(self, rows: slice) -> "Checks":
+        """A view."""
+        return Checks(self.known_counts[rows], self.unfamiliar[rows], self.incomplete[rows])
+
 
 class Familiarity(msgspec.Struct, frozen=True):
     """A text's familiarity is the share of its n-grams' weight that a class has seen.

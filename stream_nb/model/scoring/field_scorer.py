@@ -100,6 +100,10 @@ class FieldScorer(abc.ABC):
     def contributions(self, items: Any, calibrated: bool, weighting: Weighting, pairs: Ints) -> Contributions:
         """The log-odds are between the two columns in each row of `pairs`."""
 
+    def describe(self, items: Any) -> Contributions | None:
+        """Each item of its bags with an amount of 0, if items have names. If not, a row's items are one term."""
+        return None
+
     @abc.abstractmethod
     def sample_evidence(self, bags: Bags) -> Evidence:
         """The calibrated form of evidence, for events of the calibration sample."""

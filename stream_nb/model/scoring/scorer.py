@@ -13,8 +13,10 @@ from stream_nb.model.kernels import Floats, Ints
 from stream_nb.model.labels import Label
 from stream_nb.model.scoring.checks import Checks, Familiarity, Needs
 from stream_nb.model.scoring.evidence import Evidence, Weighting, softmax, weighted_sum, winners
-from stream_nb.model.scoring.field_scorer import FieldScorer
+from stream_nb.model.scoring.field_scorer import FieldScorer, LeftOut
+from stream_nb.model.scoring.profiles import TenantScorer
 from stream_nb.model.scoring.recent import Confusions, RecentCounts
+from stream_nb.model.tables.bags import Bags
 
 
 class ActiveClasses(NamedTuple):
@@ -71,6 +73,7 @@ class Scorer:
     facts: ModelFacts
     is_current: Callable[[], bool]
     recent: RecentCounts | None = None
+    tenants: TenantScorer | None = None
     bias: Floats = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -85,27 +88,45 @@ class Scorer:
         return self.reweighted(Weights.uncalibrated(len(self.bias), self.fields))
 
     def probabilities(self, batch: Batch) -> Floats:
-        """A row for each event and a column for each active class."""
+        """A row for each event and a column for each active class, whatever the events' tenants."""
         out = np.empty((batch.size, len(self.bias)))
         for rows, items in self.encoded(batch):
             self.normalise(self.logits(items), out[rows])
         return out
 
-    def checked_probabilities(self, batch: Batch) -> tuple[Floats, Checks]:
+    def checked_probabilities(self, batch: Batch, *, checked: bool = True) -> tuple[Floats, Checks]:
         out, checks = np.empty((batch.size, len(self.bias))), Checks.passed(batch.size)
         for rows, items in self.encoded(batch):
-            evidence = self.evidence(items)
-            self.normalise(self._weighted_sum(items, evidence), out[rows])
-            for field, encoded, of_field in zip(self.fields, items, evidence, strict=True):
-                field.count_known(encoded, of_field, checks.known_counts[rows])
-            for position, needs in self.weights.needs:
-                checks.incomplete[rows] |= needs.unmet(evidence[position])
-            if familiarity := self.weights.familiarity:
-                sums, best = np.zeros((rows.stop - rows.start, 2)), out[rows].argmax(axis=1)
-                for field, encoded in zip(self.fields, items, strict=True):
-                    field.add_familiarity(encoded, best, self.facts.labels_learned, sums)
-                checks.unfamiliar[rows] = familiarity.of(sums) < familiarity.threshold
+            out[rows] = self.score(items, checks.part(rows) if checked else None)
         return out, checks
+
+    def score(self, items: Sequence[Any], checks: Checks | None) -> Floats:
+        """The probabilities of one chunk. It fills in any `checks`."""
+        evidence = self.evidence(items)
+        out = self._weighted_sum(evidence, lambda at: self.fields[at].bags(items[at]))
+        self.normalise(out, out)
+        if checks is None:
+            return out
+        for field, encoded, of_field in zip(self.fields, items, evidence, strict=True):
+            field.count_known(encoded, of_field, checks.known_counts)
+        for position, needs in self.weights.needs:
+            checks.incomplete[:] |= needs.unmet(evidence[position])
+        if familiarity := self.weights.familiarity:
+            sums, best = np.zeros((len(out), 2)), out.argmax(axis=1)
+            for field, encoded in zip(self.fields, items, strict=True):
+                field.add_familiarity(encoded, best, self.facts.labels_learned, sums)
+            checks.unfamiliar[:] = familiarity.of(sums) < familiarity.threshold
+        return out
+
+    def sample_probabilities(self, bags: Sequence[Bags], left_out: Sequence[LeftOut] | None = None) -> Floats:
+        """Of events as the sample holds them, from the model as it is or as it would be without them."""
+        evidence = [
+            field.left_out_evidence(bags[at], left_out[at]) if left_out else field.sample_evidence(bags[at])
+            for at, field in enumerate(self.fields)
+        ]
+        out = self._weighted_sum(evidence, None if left_out else bags.__getitem__)
+        self.normalise(out, out)
+        return out
 
     def winners(self, batch: Batch) -> Ints:
         """The column of each event's top probability, or -1 if there is no class."""
@@ -119,11 +140,11 @@ class Scorer:
                 winners(logits, self.bias, out[rows])
         return out
 
-    def encoded(self, batch: Batch) -> Iterator[tuple[slice, list[Any]]]:
+    def encoded(self, batch: Batch, *, even_with_no_class: bool = False) -> Iterator[tuple[slice, list[Any]]]:
         """The batch in chunks: their rows, and each field's items. There are none if there is no class."""
         if not self.is_current():  # Kernels check no bounds.
             raise RuntimeError("the model has changed since this scorer was built")
-        if not len(self.bias):
+        if not len(self.bias) and not even_with_no_class:
             return
         for start, stop in batch.chunks(len(self.bias)):
             columns = batch.part(start, stop).columns
@@ -131,21 +152,21 @@ class Scorer:
 
     def logits(self, items: Sequence[Any]) -> Floats:
         """The weighted evidence of all fields, without `bias`."""
-        return self._weighted_sum(items, self.evidence(items))
+        return self._weighted_sum(self.evidence(items), lambda at: self.fields[at].bags(items[at]))
 
     def evidence(self, items: Sequence[Any]) -> list[Evidence]:
         return [field.evidence(part, self.weights.calibrated) for field, part in zip(self.fields, items, strict=True)]
 
-    def _weighted_sum(self, items: Sequence[Any], evidence: Sequence[Evidence]) -> Floats:
+    def _weighted_sum(self, evidence: Sequence[Evidence], bags_of: Callable[[int], Bags] | None) -> Floats:
+        """`bags_of` gives a field's bags by its position. Without it, the recent counts are left out."""
         if len(evidence) == 1 and self.fields[0].is_text and not self.weights.calibrated:
             return evidence[0].values
         logits = weighted_sum(evidence, self.weights.fields, len(self.bias))
         if self.weights.confusions:
             logits += self.weights.confusions.shifts(evidence)
-        if recent := self.recent:
+        if (recent := self.recent) and bags_of:
             for at, weights in self.weights.recent:
-                bags = self.fields[at].bags(items[at])
-                recent.fields[at].add_evidence(bags, self.classes.numbers, recent.newest, weights, logits)
+                recent.fields[at].add_evidence(bags_of(at), self.classes.numbers, recent.newest, weights, logits)
         return logits
 
     def normalise(self, logits: Floats, out: Floats) -> None:

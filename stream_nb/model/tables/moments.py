@@ -70,7 +70,7 @@ class VectorMoments:
         self._load = 0
 
     def make_room(self, classes: int) -> None:
-        self.counts = np.append(self.counts, np.zeros(classes - len(self.counts), np.int64))
+        self.counts = np.append(self.counts, np.zeros(max(classes - len(self.counts), 0), np.int64))
 
     def add(self, vectors: Vectors, classes: Ints, weights: Ints) -> None:
         """The vectors must have been `rounded`."""

@@ -27,6 +27,7 @@ class StoredEntry(msgspec.Struct, array_like=True, gc=False):
     older: list[tuple[Stamp, bytes | None]] = []
     weight: int = 1
     wait_until: float | None = None
+    kept: bytes | None = None
 
     @property
     def deadline(self) -> tuple[bool, float]:
@@ -51,7 +52,7 @@ def encode_entry(entry: Entry) -> bytes:
             (stamp, None if content == stored.content else content) for stamp, content in entry.versions[:-1]
         ]
     if entry.taught:
-        content, stored.label, stored.weight = entry.taught
+        content, stored.label, stored.weight, stored.kept = entry.taught
         stored.earlier = None if content == stored.content else content
     if entry.verdicts and entry.waiting:
         stored.wait_until = entry.wait_until
@@ -66,7 +67,7 @@ def open_entry(stored: StoredEntry, now: float) -> Entry:
         older = [Version(stamp, stored.content if content is None else content) for stamp, content in stored.older]
         entry.versions = [*older, Version(stored.asked, stored.content)]
         if stored.label is not None:
-            entry.taught = LabelledQuery(stored.earlier or stored.content, stored.label, stored.weight)
+            entry.taught = LabelledQuery(stored.earlier or stored.content, stored.label, stored.weight, stored.kept)
     return entry
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
-from stream_nb.events.paths import place, value_at
-from stream_nb.transport.base import Consumer, Messages, Records, Topic
+from stream_nb.events.paths import value_at
+from stream_nb.transport.base import Consumer, Messages, Offsets, Partition, Records, Topic
 from stream_nb.worker.feedback.changelog import Changelog
 from stream_nb.worker.feedback.entries import encode_entry
 from stream_nb.worker.feedback.ledger import Entry, LabelledQuery, Rules
 from stream_nb.worker.feedback.ownership import CLAIM_KEY
 from stream_nb.worker.feedback.reading import MAX_ID_LENGTH
-from stream_nb.worker.feedback.routed import decode_routed
+from stream_nb.worker.feedback.routed import decode_routed, prefix_for, split_key
 from stream_nb.worker.feedback.routing import Routing
 from stream_nb.worker.feedback.store import Store
 from stream_nb.worker.feedback.watermark import Watermark
@@ -31,6 +31,11 @@ _KEEP_OTHERS_SECONDS = 3600.0
 _OUTCOMES = {(): "unchanged", (True,): "learned", (False, True): "corrected", (False,): "retracted"}
 # Far more than a key, a label and a weight add to a query's content.
 _SURELY_ENOUGH_ROOM = 2**16
+
+
+def _joined_so_far(assigned: list[Partition], consumer: Consumer) -> Offsets:
+    """They are committed again with whatever housekeeping writes, so that a stale replica is fenced."""
+    return dict.fromkeys(assigned, 0) | consumer.committed(assigned)
 
 
 class _Outbox:
@@ -51,8 +56,13 @@ class Joining(GroupStage):
         super().__init__("joining", context, topics, [settings.topics.by_id], transactional=True, of_join=True)
         self.progress.outputs = [settings.topics.labels, settings.topics.changelog]
         feedback, most_bytes = settings.feedback, 2 * settings.model.limits.event_bytes + 2**19
-        self._rules = Rules(feedback.wait_seconds, feedback.remember_seconds, most_bytes, self._fits)
+        self._rules = Rules(
+            feedback.wait_seconds, feedback.remember_seconds, most_bytes, self._fits, feedback.precedence
+        )
         self._routing = routing
+        # The erased tenants of whom the store was last found to hold nothing, and the partitions that it was for.
+        self._clean_of, self._clean_in = frozenset[bytes](), list[int]()
+        self._needs_scrubbing = False
         self._format = format_for(settings.serving.events.format, settings.model.limits)
         self._last_held = dict.fromkeys(range(settings.feedback.partitions), self.clock.monotonic())
 
@@ -79,10 +89,10 @@ class Joining(GroupStage):
 
     def transform(self, records: Records) -> list[Messages]:
         self._catch_up(records["partition"])
-        outbox, now = _Outbox(), self.clock.time()
+        outbox, now, erased = _Outbox(), self.clock.time(), self._routing.erased()
         entries = self._store.entries(list(set(records["key"])), now)
         for key, partition, value in zip(records["key"], records["partition"], records["value"], strict=True):
-            if key == CLAIM_KEY:
+            if key == CLAIM_KEY or (erased and split_key(key)[0] in erased):
                 continue
             if (entry := entries.get(key)) is None:
                 entry = entries[key] = Entry()
@@ -90,20 +100,19 @@ class Joining(GroupStage):
             changes, joined, refused = entry.add(decode_routed(value), now, self._rules)
             outbox.refused += refused
             if changes or joined:
-                outbox.labels += [(key, self._event(labelled)) for labelled in changes]
+                outbox.labels += [(split_key(key)[1], self._event(labelled)) for labelled in changes]
                 outbox.outcomes[_OUTCOMES[tuple(labelled.weight > 0 for labelled in changes)]] += 1
         return self._messages(outbox)
 
     def _event(self, labelled: LabelledQuery) -> bytes:
-        event, paths = self._format.decode(labelled.content), self.settings.serving.events
-        place(event, paths.label, labelled.label)
-        place(event, paths.weight_path, labelled.weight)
-        return self._format.encode(event)
+        return self._format.encode(labelled.event(self._format, self.settings.serving.events))
 
     def _fits(self, labelled: LabelledQuery) -> bool:
         """What is learned must be retractable, and the retraction is the longer event."""
         event_bytes = self.settings.model.limits.event_bytes
-        if len(labelled.content) + _SURELY_ENOUGH_ROOM <= min(event_bytes, self.record_limit):
+        if len(labelled.content) + 6 * len(labelled.kept or b"") + _SURELY_ENOUGH_ROOM <= min(
+            event_bytes, self.record_limit
+        ):
             return True
         try:
             event = self._event(labelled.retracted())
@@ -128,20 +137,38 @@ class Joining(GroupStage):
     def housekeeping(self, consumer: Consumer, delivery: Delivery) -> None:
         assigned = [key for key in consumer.assignment() if key[1] in self._last_held]
         held = [partition for _, partition in assigned]
-        if not held:
-            return
-        self._release_others(held)
-        self._catch_up(held)
+        if held:
+            self._release_others(held)
+            self._catch_up(held)
+        self._erase(assigned, consumer, delivery)
         if not any(ids for partition in held for ids in self._due(partition, self.clock.time(), 1)):
             return
-        # The offsets are committed again with the expiries, so that a stale replica is fenced.
-        joined = dict.fromkeys(assigned, 0) | consumer.committed(assigned)
+        joined = _joined_so_far(assigned, consumer)
         if (complete_until := self._watermark.advance(self._routing.input_partitions(), joined)) is not None:
             outbox = _Outbox()
             for partition in held:
                 self._expire(partition, complete_until, outbox)
             if outbox.entries:
                 delivery.deliver(self._messages(outbox), joined)
+
+    def _erase(self, assigned: list[Partition], consumer: Consumer, delivery: Delivery) -> None:
+        """Delete erased tenants' ids from the changelog, some at a time, and then from the disk."""
+        erased, held = self._routing.erased(), sorted(partition for _, partition in assigned)
+        if not (unchecked := erased - self._clean_of if held == self._clean_in else erased):
+            return
+        found = [entry for key in unchecked for entry in self._store.starting_with(prefix_for(key), _EXPIRED_AT_ONCE)]
+        self._needs_scrubbing |= bool(found)
+        for partition in {partition for _, partition in found}.difference(held):
+            self._changelog.keep_only(held)
+            self._store.clear(partition)
+        if ours := [(key, partition) for key, partition in found if partition in held][:_EXPIRED_AT_ONCE]:
+            keys, partitions = map(list, zip(*ours, strict=True))
+            deletions = Messages(self.settings.topics.changelog, keys, [None] * len(keys), None, partitions)
+            delivery.deliver([deletions], _joined_so_far(assigned, consumer))
+        if not found:
+            if self._needs_scrubbing:
+                self._store.scrub()
+            self._clean_of, self._clean_in, self._needs_scrubbing = erased, held, False
 
     def _due(self, partition: int, moment: float, most: int) -> tuple[list[bytes], list[bytes]]:
         """Feedback that has waited long enough, and queries to forget.

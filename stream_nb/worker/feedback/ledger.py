@@ -6,16 +6,21 @@ at the records themselves. So however partitions are interleaved, what it teache
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from stream_nb.errors import InvalidEvent
-from stream_nb.worker.feedback.routed import Query, Revision, Stamp, Verdict
+from stream_nb.events.formats.base import Format
+from stream_nb.events.paths import Event, place
+from stream_nb.events.settings import EventSettings
+from stream_nb.worker.feedback.routed import Query, Revision, Stamp, Undo, Verdict
 from stream_nb.worker.runtime.dead_letters import Original
 
 MOST_QUERIES = MOST_WAITING = 32
+# Verdicts that others overrule are kept, so that they can stand again if those are undone.
+MOST_OVERRULED = 16
 # The content of the one version that stands for all those that were let go.
 FORGOTTEN = b""
 
@@ -31,6 +36,15 @@ class LabelledQuery(NamedTuple):
     content: bytes
     label: str
     weight: int
+    kept: bytes | None = None
+
+    def event(self, wire_format: Format, paths: EventSettings) -> Event:
+        event = wire_format.decode(self.content)
+        for path, text in msgspec.msgpack.decode(self.kept).items() if self.kept else ():
+            place(event, path, text)
+        place(event, paths.label, self.label)
+        place(event, paths.weight_path, self.weight)
+        return event
 
     def retracted(self) -> "LabelledQuery":
         return self._replace(weight=-self.weight)
@@ -42,6 +56,8 @@ class Rules(NamedTuple):
     most_bytes: int
     # Whether it can be written as a labelled event, and retracted.
     fits: Callable[[LabelledQuery], bool]
+    # The sources of feedback, each of which overrules those after it.
+    precedence: Sequence[str] = ()
 
 
 class Effects(NamedTuple):
@@ -57,7 +73,7 @@ _Stamped = TypeVar("_Stamped", Version, Verdict)
 
 @dataclasses.dataclass(slots=True)
 class Entry:
-    """Both lists are in order of arrival. `verdicts` holds those that wait, or could yet stand."""
+    """Both lists are in order of arrival. `verdicts` holds those that wait, stand or are overruled."""
 
     versions: list[Version] = dataclasses.field(default_factory=list)
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
@@ -70,7 +86,9 @@ class Entry:
     def waiting(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.original]
 
-    def add(self, routed: Query | Verdict, now: float, rules: Rules) -> Effects:
+    def add(self, routed: Query | Verdict | Undo, now: float, rules: Rules) -> Effects:
+        if isinstance(routed, Undo):
+            return self._undo(routed.stamps, rules)
         if isinstance(routed, Query):
             self.versions.append(Version(routed.stamp, routed.content))
             self.until = max(self.until, routed.at + rules.remember_seconds)
@@ -83,33 +101,47 @@ class Entry:
         return effects
 
     def give_up_waiting(self) -> list[Original]:
-        originals = [verdict.original for verdict in self.verdicts if verdict.original]
+        originals = [verdict.original for verdict in _without_overruled(self.verdicts) if verdict.original]
         self.verdicts = [verdict for verdict in self.verdicts if not verdict.original]
         return originals
+
+    def _undo(self, stamps: Sequence[Stamp], rules: Rules) -> Effects:
+        before, kept = self.taught, [verdict for verdict in self.verdicts if verdict.stamp not in stamps]
+        if len(kept) == len(self.verdicts):
+            return Effects([], 0, [])
+        standing, self.verdicts = self._standing(rules), kept
+        if self._standing(rules) is standing:
+            return Effects([], 0, [])
+        self.taught = self._taught_by(verdict, rules, None) if (verdict := self._standing(rules)) else None
+        return Effects(_changes(before, self.taught), 0, [])
+
+    def _standing(self, rules: Rules) -> Verdict | None:
+        """Of those that have been joined. A source that is no longer listed comes last."""
+        if not (joined := [verdict for verdict in self.verdicts if not verdict.original]):
+            return None
+        for source in rules.precedence:
+            if of_source := [verdict for verdict in joined if verdict.source == source]:
+                joined = of_source
+                break
+        return _latest(_without_overruled(joined))
 
     def _teach(self, rules: Rules) -> Effects:
         kept, joined, refused = [], 0, []
         for verdict in self.verdicts:
-            if verdict.original and (version := self._version_for(verdict)):
+            if verdict.original and (version := self.version_for(verdict)):
                 if fault := self._fault(verdict, version, rules):
                     refused.append((verdict.original, fault))
                     continue
                 verdict.original, joined = None, joined + 1
             kept.append(verdict)
-        self.verdicts = _without_overruled(kept)
-        before, standing = self.taught, [verdict for verdict in self.verdicts if not verdict.original]
-        if standing:
-            verdict = _latest(standing)
-            self.taught = self._taught_by(verdict, rules)
+        before, self.verdicts = self.taught, kept
+        if standing := self._standing(rules):
+            self.taught = self._taught_by(standing, rules, before)
             if self.taught != before:
-                self.until = max(self.until, verdict.at + rules.remember_seconds)
-        changes = []
-        if self.taught != before:
-            changes += [before.retracted()] if before else []
-            changes += [self.taught] if self.taught else []
-        return Effects(changes, joined, refused)
+                self.until = max(self.until, standing.at + rules.remember_seconds)
+        return Effects(_changes(before, self.taught), joined, refused)
 
-    def _version_for(self, verdict: Verdict) -> Version | None:
+    def version_for(self, verdict: Verdict) -> Version | None:
         """The query that it names. Or else the latest one not after it, and failing that the first."""
         if verdict.query:
             named = [each for each in self.versions if (each.stamp.partition, each.stamp.offset) == verdict.query]
@@ -128,22 +160,24 @@ class Entry:
             return None
         if version.content == FORGOTTEN:
             return InvalidEvent("its query has been edited too often since to be remembered", "query_expired")
-        if not rules.fits(LabelledQuery(version.content, verdict.label, verdict.weight)):
+        if not rules.fits(LabelledQuery(version.content, verdict.label, verdict.weight, verdict.kept)):
             return InvalidEvent("its query is too large to be written as a labelled event", "too_large")
         return None
 
-    def _taught_by(self, verdict: Verdict, rules: Rules) -> LabelledQuery | None:
-        """What was taught stands if the query has been let go since, or is one that cannot be taught."""
+    def _taught_by(self, verdict: Verdict, rules: Rules, otherwise: LabelledQuery | None) -> LabelledQuery | None:
+        """`otherwise` stands if the query has been let go since, or is one that cannot be taught."""
         if verdict.label is None:
             return None
-        version = self._version_for(verdict)
+        version = self.version_for(verdict)
         if version is None or version.content == FORGOTTEN:
-            return self.taught
-        labelled = LabelledQuery(version.content, verdict.label, verdict.weight)
-        return labelled if labelled == self.taught or rules.fits(labelled) else self.taught
+            return otherwise
+        labelled = LabelledQuery(version.content, verdict.label, verdict.weight, verdict.kept)
+        return labelled if labelled == otherwise or rules.fits(labelled) else otherwise
 
     def _trim(self, rules: Rules, refused: list[tuple[Original, InvalidEvent]]) -> None:
         """Keep the entry small enough for one record."""
+        if len(self.verdicts) > 1:
+            self._drop_overruled(rules)
         if len(self.versions) > MOST_QUERIES:
             repeats = (
                 at for at in range(1, MOST_QUERIES) if self.versions[at].content == self.versions[at - 1].content
@@ -153,10 +187,26 @@ class Entry:
         while len(self.versions) > MOST_QUERIES or self._size() > rules.most_bytes:
             if not self._forget_oldest():
                 break
-        while (waiting := self.waiting) and (len(waiting) > MOST_WAITING or self._size() > rules.most_bytes):
+        while (waiting := self.waiting) and (
+            len(waiting) > MOST_WAITING + MOST_OVERRULED or self._size() > rules.most_bytes
+        ):
             self.verdicts.remove(waiting[0])
             if original := waiting[0].original:
                 refused.append((original, InvalidEvent("too much feedback with its id waits for a query", "no_query")))
+
+    def _drop_overruled(self, rules: Rules) -> None:
+        """The oldest go first, but before them any whose sender has spoken again: no one can push another's out."""
+        if len(self.verdicts) <= MOST_OVERRULED and self._size() <= rules.most_bytes:
+            return
+        sources = {verdict.source for verdict in self.verdicts} if rules.precedence else ()
+        groups = [[v for v in self.verdicts if v.source == source] for source in sources] or [self.verdicts]
+        in_force = {id(verdict) for group in groups for verdict in _without_overruled(group)}
+        last_of = {verdict.kept: verdict for verdict in self.verdicts}
+        overruled = [verdict for verdict in self.verdicts if id(verdict) not in in_force]
+        overruled.sort(key=lambda verdict: last_of[verdict.kept] is verdict)
+        while overruled and (len(overruled) > MOST_OVERRULED or self._size() > rules.most_bytes):
+            gone = overruled.pop(0)
+            self.verdicts = [verdict for verdict in self.verdicts if verdict is not gone]
 
     def _forget_oldest(self) -> bool:
         older = self.versions[:-1]
@@ -172,7 +222,16 @@ class Entry:
         last = self.versions[-1].content if self.versions else b""
         contents = [version.content for version in self.versions] + [self.taught.content if self.taught else b""]
         originals = [verdict.original for verdict in self.verdicts if verdict.original]
-        return len(last) + sum(len(each) for each in contents if each != last) + sum(each.size for each in originals)
+        return (
+            len(last)
+            + sum(len(each) for each in contents if each != last)
+            + sum(each.size for each in originals)
+            + sum(len(verdict.kept or b"") for verdict in self.verdicts)
+        )
+
+
+def _changes(before: LabelledQuery | None, after: LabelledQuery | None) -> list[LabelledQuery]:
+    return [] if before == after else list(filter(None, [before and before.retracted(), after]))
 
 
 def _clock_order(item: Version | Verdict) -> tuple[int, int, int]:

@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from stream_nb.errors import InvalidEvent
+import msgspec
+
+from stream_nb.errors import InvalidEvent, brief
 from stream_nb.events.paths import Event, value_at
 from stream_nb.events.reader import RecordReader
 from stream_nb.events.record_parts import Columns
 from stream_nb.model.classes import require_allowed
+from stream_nb.model.columns.tenants import tenant_name
 from stream_nb.model.labels import label_text, scalar_text
 from stream_nb.model.rules import NEWEST_RULES, class_name
 from stream_nb.worker.feedback.routed import Revision
-from stream_nb.worker.settings import WorkerSettings
+from stream_nb.worker.settings import Feedback, WorkerSettings
 
 MAX_ID_LENGTH = 1024
 _ABSENT = object()
@@ -26,6 +29,10 @@ class FeedbackEvent(NamedTuple):
     revision: Revision
     weight: int
     query: tuple[int, int] | None
+    tenant: str | None
+    source: str | None
+    # What is copied to its label, in MessagePack.
+    kept: bytes | None
 
 
 def feedback_paths(settings: WorkerSettings) -> tuple[str, str]:
@@ -34,10 +41,19 @@ def feedback_paths(settings: WorkerSettings) -> tuple[str, str]:
     return feedback.id or events.id, feedback.label or events.label
 
 
+def feedback_tenant_path(settings: WorkerSettings) -> str | None:
+    return (settings.feedback.tenant or settings.model.tenants.path) if settings.model.tenants else None
+
+
+def other_feedback_paths(settings: WorkerSettings) -> list[str | None]:
+    feedback = settings.feedback
+    return [feedback.revision, feedback.query, feedback_tenant_path(settings), *feedback.kept_paths]
+
+
 class FeedbackReader:
     def __init__(self, settings: WorkerSettings) -> None:
-        self._settings, feedback = settings, settings.feedback
-        paths = [*feedback_paths(settings), feedback.revision, feedback.query, settings.serving.events.weight_path]
+        self._settings = settings
+        paths = [*feedback_paths(settings), *other_feedback_paths(settings), settings.serving.events.weight_path]
         self._reader = RecordReader(settings.model, settings.serving, settings.registry, "feedback", paths)
 
     def read(self, records: Columns) -> Iterator[tuple[int, FeedbackEvent | InvalidEvent]]:
@@ -66,7 +82,7 @@ def _read(event: Event, given_id: Any, settings: WorkerSettings) -> FeedbackEven
         raise InvalidEvent(f"feedback needs a label at {label_path}, or null to retract", "invalid_label")
     if label is not None:
         model = settings.model.or_rules(NEWEST_RULES)
-        label = class_name(label_text(label), model.rules or NEWEST_RULES)
+        label = model.class_for(class_name(label_text(label), model.rules or NEWEST_RULES))
         require_allowed([label], model.classes)
     revision = value_at(event, revision_path) if revision_path else None
     if revision_path and not _is_revision(revision):
@@ -75,7 +91,29 @@ def _read(event: Event, given_id: Any, settings: WorkerSettings) -> FeedbackEven
     weight = 1 if weight is None or label is None else settings.serving.events.check_weight(weight)
     if weight < 1:
         raise InvalidEvent("feedback needs a weight above 0. To retract it, send a null label", "invalid_weight")
-    return FeedbackEvent(name, label, revision, weight, _named_query(event, settings.feedback.query))
+    tenant = tenant_name(value_at(event, path)) if (path := feedback_tenant_path(settings)) else None
+    query, source = _named_query(event, settings.feedback.query), _source(event, settings.feedback)
+    return FeedbackEvent(name, label, revision, weight, query, tenant, source, _kept(event, settings.feedback))
+
+
+def _source(event: Event, feedback: Feedback) -> str | None:
+    """One that is not listed is refused: it may be a person's, misspelt."""
+    source = scalar_text(value_at(event, feedback.source)) if feedback.source else None
+    if feedback.precedence and source not in feedback.precedence:
+        raise InvalidEvent(
+            f"feedback needs one of {', '.join(feedback.precedence)} at {feedback.source}, got {brief(source)}"
+        )
+    return source
+
+
+def _kept(event: Event, feedback: Feedback) -> bytes | None:
+    if not feedback.source and not feedback.keep:
+        return None
+    values = {path: value for path in feedback.kept_paths if (value := value_at(event, path)) is not None}
+    texts = {path: id_text(value) for path, value in values.items()}
+    if unfit := [path for path, text in texts.items() if text is None and values[path] != ""]:
+        raise InvalidEvent(f"feedback needs a number or a short text at {unfit[0]}")
+    return msgspec.msgpack.encode({path: text for path, text in texts.items() if text})
 
 
 def _named_query(event: Event, path: str | None) -> tuple[int, int] | None:

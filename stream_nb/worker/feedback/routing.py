@@ -1,39 +1,43 @@
 """The stage that repartitions queries and feedback by id, however their producers keyed them."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
 from stream_nb.events.parser import Fault
-from stream_nb.events.paths import field_paths, place, project
+from stream_nb.events.paths import content_of, counted_paths, place
 from stream_nb.events.record_parts import parts_in
 from stream_nb.transport.base import Messages, Partition, Records, Topic
 from stream_nb.worker.feedback.reading import FeedbackEvent, FeedbackReader, id_text
-from stream_nb.worker.feedback.routed import Query, Revision, Stamp, Verdict, home_of
+from stream_nb.worker.feedback.routed import Query, Revision, Stamp, Verdict, home_of, key_for, split_key
 from stream_nb.worker.feedback.timestamps import TimestampCheck
 from stream_nb.worker.runtime.dead_letters import Original, dead_letters_for, record_size
 from stream_nb.worker.runtime.group_stage import GroupStage
 from stream_nb.worker.runtime.stage import Context
 
 _SLICE = 10_000
-# A record's row, its id, and what to pass on.
-_Routed = tuple[int, str, Query | Verdict]
+# A record's row, its id's key, and what to pass on.
+_Routed = tuple[int, bytes, Query | Verdict]
 
 
 class Routing(GroupStage):
     pace = 0.1
 
-    def __init__(self, context: Context, topics: Mapping[str, Topic]) -> None:
+    def __init__(
+        self, context: Context, topics: Mapping[str, Topic], erased: Callable[[], frozenset[bytes]] = frozenset
+    ) -> None:
+        """`erased` gives the keys of the tenants that have been erased."""
+        self.erased = erased
         settings = context.settings
         inputs = [settings.topics.queries, str(settings.topics.feedback)]
         super().__init__("routing", context, topics, inputs, transactional=True, of_join=True)
         self.progress.outputs, self._owner = [settings.topics.by_id], settings.join_group
         self._format = format_for(settings.serving.events.format, settings.model.limits)
         self._query_reader, self._feedback_reader = settings.query_reader(), FeedbackReader(settings)
-        self._paths = [*field_paths(settings.model), *filter(None, [settings.serving.events.time])]
+        self._paths = [*counted_paths(settings.model), *filter(None, [settings.serving.events.time])]
 
     def input_partitions(self) -> list[Partition]:
         return [(name, partition) for name in self.inputs for partition in range(self.topics[name].partitions)]
@@ -62,8 +66,11 @@ class Routing(GroupStage):
             rows[topic].append(row)
         queries, feedback = rows.values()
         keys, values = [], []
-        for row, name, routed in (*self._queries(records, queries), *self._verdicts(records, feedback, faults)):
-            key, value = name.encode(), msgspec.msgpack.encode(routed)
+        erased = self.erased()
+        for row, key, routed in (*self._queries(records, queries), *self._verdicts(records, feedback, faults)):
+            if erased and split_key(key)[0] in erased:
+                continue
+            value = msgspec.msgpack.encode(routed)
             if record_size(key, value) > self.record_limit:
                 faults.append((row, InvalidEvent("too large to repartition by id", "too_large")))
             else:
@@ -78,26 +85,29 @@ class Routing(GroupStage):
         queries, id_path, now = records.take(rows), self.settings.serving.events.id, self.clock.time()
         parsed = self._query_reader.parse(queries)
         ids = self._query_reader.ids(queries, parsed.rows, parsed.events, id_path)
-        for at, event, name in zip(parsed.rows, parsed.events, map(id_text, ids), strict=True):
+        tenants = parsed.batch.tenants or [None] * len(ids)
+        for at, event, name, tenant in zip(parsed.rows, parsed.events, map(id_text, ids), tenants, strict=True):
             if name:
-                # A part that the query lacks stays null, or the label's own record would supply it.
-                content = dict.fromkeys(parts_in(self._paths)) | project(event, self._paths)
+                content = content_of(event, self._paths)
                 if not parts_in([id_path]):
                     place(content, id_path, name)
                 row = rows[at]
-                yield row, name, Query(self._stamp(records, row), now, self._format.encode(content), self._owner)
+                yield (
+                    row,
+                    key_for(name, tenant),
+                    Query(self._stamp(records, row), now, self._format.encode(content), self._owner),
+                )
 
     def _verdicts(self, records: Records, rows: list[int], faults: list[Fault]) -> Iterator[_Routed]:
         for at, feedback in self._feedback_reader.read(records.take(rows)):
             if isinstance(feedback, InvalidEvent):
                 faults.append((rows[at], feedback))
             else:
-                yield rows[at], feedback.id, self._verdict(records, rows[at], feedback)
+                yield rows[at], key_for(feedback.id, feedback.tenant), self._verdict(records, rows[at], feedback)
 
     def _verdict(self, records: Records, row: int, feedback: FeedbackEvent) -> Verdict:
         stamp = self._stamp(records, row, feedback.revision)
         # Its own time counts, so that feedback which was in time is not expired by a backlog.
         at = stamp.timestamp / 1000 if stamp.corrected is None else self.clock.time()
-        return Verdict(
-            stamp, at, feedback.label, Original.of(records, row), self._owner, feedback.weight, feedback.query
-        )
+        said = feedback.weight, feedback.query, feedback.source, feedback.kept
+        return Verdict(stamp, at, feedback.label, Original.of(records, row), self._owner, *said)

@@ -81,10 +81,15 @@ class Store:
         with self._explained():
             return dict(self._db.execute("SELECT part, next_offset FROM progress"))
 
-    def apply(self, records: Iterable[tuple[bytes, int, bytes]], progress: dict[int, int]) -> None:
-        """Store changelog records (id, partition, entry) and the offsets after them, as one."""
-        rows = [(key, partition, *decode_stored(raw).deadline, raw) for key, partition, raw in records]
+    def apply(self, records: Iterable[tuple[bytes, int, bytes | None]], progress: dict[int, int]) -> None:
+        """Store changelog records (id, partition, entry or None) and the offsets after them, as one."""
+        last = {key: (partition, raw) for key, partition, raw in records}
+        rows = [(key, partition, *decode_stored(raw).deadline, raw) for key, (partition, raw) in last.items() if raw]
         with self._explained(), self._db:
+            if len(rows) < len(last):
+                self._db.executemany(
+                    "DELETE FROM entries WHERE id = ?", [[key] for key, (_, raw) in last.items() if not raw]
+                )
             self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", rows)
             marks = [(partition, self._changelog, offset) for partition, offset in progress.items()]
             self._db.executemany("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", marks)
@@ -103,6 +108,17 @@ class Store:
         with self._explained():
             query = "SELECT id FROM entries WHERE part = ? AND waiting = ? AND until < ? LIMIT ?"
             return [key for (key,) in self._db.execute(query, [partition, waiting, before, most])]
+
+    def starting_with(self, prefix: bytes, most: int) -> list[tuple[bytes, int]]:
+        """Ids, each with its partition. What follows the prefix must be UTF-8."""
+        with self._explained():
+            query = "SELECT id, part FROM entries WHERE id >= ? AND id < ? LIMIT ?"
+            return self._db.execute(query, [prefix, prefix + b"\xff", most]).fetchall()
+
+    def scrub(self) -> None:
+        """Leave nothing that was deleted in the file or its log. It rewrites the file."""
+        with self._explained():
+            self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def forget(self, ids: Iterable[bytes]) -> None:
         with self._explained(), self._db:

@@ -43,6 +43,7 @@ class Learning(Stage):
         # It stays False if learning pauses before it reaches `ends`.
         self.caught_up = False
         self._unanswered_classes = self._undated = 0
+        self._full_tenants = frozenset[str]()
         self._last_label = self._last_fit = self._last_save = self._rested_at = self.clock.monotonic()
         self._report()
 
@@ -179,6 +180,11 @@ class Learning(Stage):
             if warning:
                 log.error("%s", warning)
                 self._warned_of_thresholds = True
+        for name in summary.full_tenants - self._full_tenants:
+            log.error(
+                "the tenant %r has reached model.limits.tenant_bytes, and keeps only a sample of its labels", name
+            )
+        self._full_tenants = summary.full_tenants
         if summary.unanswered_classes > self._unanswered_classes:
             self._unanswered_classes = summary.unanswered_classes
             log.error(

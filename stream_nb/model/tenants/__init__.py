@@ -1,0 +1,1 @@
+"""Tenants: each one's labels, and the corrections to the shared model that are worked out from them."""
