@@ -1,10 +1,8 @@
 """Tenants that disagree with one another: accuracy beside one model and a model each, memory, and speed."""
 
-import json
 import random
-import tempfile
+import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -13,11 +11,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
-from benchmarks.commands import stream_nb as command
+from benchmarks.arena import Arena, broker_for, paused, processor_seconds, resident_megabytes
 from benchmarks.datasets import column, shuffled
 from benchmarks.quality import judge
-from benchmarks.reporting import header, row
+from benchmarks.reporting import header, rate, row
 from stream_nb import Multinomial, NaiveBayes
+from stream_nb.demo.processes import wait_for
 from stream_nb.model.scoring.measures import joined
 
 TENANTS, SIZES, QUERIES_A_TENANT = 100, (0, 10, 100, 400), 400
@@ -120,27 +119,40 @@ def busy(rows, count):
             yield {"id": event["id"], "text": event["text"], "label": label, "customer": f"customer-{number}"}
 
 
-def write_lines(path, rows):
-    path.write_text("".join(json.dumps(event) + "\n" for event in rows))
-    return path
+def worker_figures(broker, labels, rows, **tables):
+    """The rate of a worker that catches up with the labels, its rate on queries, and then its memory."""
+    keys = ["text", "customer"]
+    with Arena(broker, snapshots={"every_seconds": 3600}, **tables) as arena:
+        arena.fill("labels", rows, len(rows))
+        worker = arena.worker(kafka={"client": "confluent"}, http={"listen": "127.0.0.1:0"})
+        worker.wait_until_ready()
+        with paused(worker):
+            arena.fill("labels", labels, len(labels), [*keys, "label"])
+        began = time.monotonic()
+        wait_for(lambda: worker.metric("labels_total") == len(rows) + len(labels), "the labels")
+        learning, used = len(labels) / (time.monotonic() - began), None
+        while used is None or processor_seconds(worker) - used > 0.5:  # Until the refits are over.
+            used = processor_seconds(worker)
+            time.sleep(11)
+        answering = []
+        for _ in range(3):
+            done = arena.size("predictions")
+            with paused(worker):
+                arena.fill("queries", labels, 3 * len(labels), keys)
+            answering.append(arena.rate(worker, lambda: arena.size("predictions") - done, 3 * len(labels), seconds=60))
+        return learning, max(answering), resident_megabytes(worker.process.pid)
 
 
-def many(name, folder):
-    """The same events with and without [tenants], through whole commands."""
+def many(broker, name):
+    """The same events, in which every tenant is mixed with every other, with and without [tenants]."""
     rows = shuffled(name)
-    labels, ran = list(busy(rows, 10_000)), {}
+    labels = list(busy(rows, 10_000))
     random.Random(0).shuffle(labels)
-    events, queries = (
-        write_lines(folder / "labels.jsonl", rows + labels),
-        write_lines(folder / "queries.jsonl", labels * 5),
+    one, tenants = (
+        worker_figures(broker, labels, rows, **tables) for tables in ({}, {"tenants": {"path": "customer"}})
     )
-    for title, table in (("one", ""), ("tenants", '[tenants]\npath = "customer"\n')):
-        config, snapshot = folder / "config.toml", folder / f"{title}.snb"
-        config.write_text(f'{table}[model.fields.text]\nkind = "multinomial"\n')
-        ran[title] = command("train", config, events, "--out", snapshot), command("predict", snapshot, queries)
-    for at, work in enumerate(("`train`, 200,000 labels", "`predict`, 1,000,000 queries")):
-        one, tenants = ran["one"][at], ran["tenants"][at]
-        row(name, work, one, tenants, f"{one.seconds / tenants.seconds:.0%}")
+    rates = [f"{rate(tenants[at])}, {tenants[at] / one[at]:.0%}" for at in (0, 1)]
+    row(name, *rates, f"{tenants[2] - one[2]:.0f} MB")
 
 
 def run(options):
@@ -159,7 +171,7 @@ def run(options):
         for share in (0.2, 0):
             accuracy(name, share)
     clicks()
-    header("10,000 tenants of 20 labels", "Work", "One model", "Tenants", "Rate")
-    with tempfile.TemporaryDirectory() as folder:
+    header("10,000 tenants of 20 labels", "Labels, and share of one model's rate", "Queries, likewise", "More memory")
+    with broker_for(options) as broker:
         for name in ("banking77", "sms_spam"):
-            many(name, Path(folder))
+            many(broker, name)

@@ -9,6 +9,7 @@ The shared model's likeliest class is one more token.
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,7 +129,7 @@ class Profiles:
 
     def find(self, tenants: Sequence[str | None]) -> list[tuple[Block, Ints, Ints]]:
         """For each block that has any of them: the rows, and their slots."""
-        places = np.array(list(map(self.places.get, tenants, [0] * len(tenants))), np.int64)
+        places = np.fromiter(map(self.places.get, tenants, repeat(0)), np.int64, len(tenants))
         numbers, found = places >> _BLOCK_BITS, []
         for number, (block, _) in self.blocks.items():
             if len(rows := np.flatnonzero(numbers == number)):
@@ -157,19 +158,22 @@ def top_class_token(shared: Floats, tokens: TokenArray) -> tuple[Any, float]:
     """The token and its value, given one event's shared probabilities."""
     if len(shared) < 2:
         return np.uint32(NO_TOKEN), 0.0
-    top = 0
+    top, best = 0, 0.0
     for column in range(len(shared)):
-        top = column if shared[column] > shared[top] else top
-    return tokens[top], shared[top] * np.sqrt(_TOP_CLASS_SCALE * np.log(len(shared)))
+        if shared[column] > best:
+            top, best = column, shared[column]
+    return tokens[top], best * np.sqrt(_TOP_CLASS_SCALE * np.log(len(shared)))
 
 
 @inlined
 def doubted(shared: Floats, doubt: float, logits: Floats) -> None:
     """The logits before any correction."""
     even = doubt / len(logits)
-    for column in range(len(shared)):
-        logits[column] = np.log((1 - doubt) * shared[column] + even)
-    logits[len(shared) :] = np.log(even)
+    floor, scale = np.log(even), (1 - doubt) / even
+    for column in range(len(logits)):
+        more = shared[column] * scale if column < len(shared) else 0.0
+        # Among many classes most are this unlikely, and a short series saves their logarithms.
+        logits[column] = floor + (more * (1 - more * (1 / 2 - more / 3)) if more < 0.1 else np.log(1 + more))
 
 
 @inlined
@@ -181,26 +185,25 @@ def to_probabilities(logits: Floats, sharpness: float) -> None:
         logits[column] = exp_below_zero(max(sharpness * (logits[column] - top), -600.0))
     for column in range(len(logits)):
         total += logits[column]
+    scale = 1 / total
     for column in range(len(logits)):
-        logits[column] /= total
+        logits[column] *= scale
 
 
 @inlined
-def _first_cell(tokens: TokenArray, start: int, stop: int, token: Any) -> Any:
-    """The first that is not below the token. Tokens are spread evenly, so the search starts where it should be."""
-    low: Any
-    high: Any
-    low = high = start + np.int64((u64(token) * u64(stop - start)) >> u64(32))
-    step = 4
-    while low > start and tokens[u64(low - 1)] >= token:
-        low, high, step = max(low - step, start), low - 1, 2 * step
-    while high < stop and tokens[u64(high)] < token:
-        low, high, step = high + 1, min(high + step, stop), 2 * step
-    while low < high:
-        middle = (low + high) >> 1
-        below = tokens[u64(middle)] < token
-        low, high = middle + 1 if below else low, high if below else middle
-    return low
+def _find_cells(tokens: TokenArray, start: int, stop: int, items: TokenArray, last_item: Any, cells: Ints) -> None:
+    """For each of the items and one more, the first of a profile's cells whose token is not below it.
+
+    All the binary searches take each step together. A profile is seldom in the cache, and so the misses overlap.
+    """
+    count, size = len(items), stop - start
+    cells[: count + 1] = start
+    while size > 0:
+        half = size // 2
+        for at in range(count):
+            cells[at] += (size - half) * (tokens[u64(cells[at] + half)] < items[at])
+        cells[count] += (size - half) * (tokens[u64(cells[count] + half)] < last_item)
+        size = half
 
 
 @kernel
@@ -224,24 +227,31 @@ def correct(
     cell_offsets, tokens, owners, weights, _, _, _, doubts, sharpness = block
     (offsets, items, values), (columns, class_tokens) = events, classes
     shared, work = len(class_tokens), np.empty(out.shape[1])
+    cells = np.empty(np.diff(offsets).max() + 1, np.int64)
     for at, row in enumerate(rows):
         slot, width = slots[at], shared
         while width < out.shape[1] and own[row, width - shared] >= 0:
             width += 1
         logits, start, stop = work[:width], cell_offsets[slot], cell_offsets[slot + 1]
         top_token, top_value = top_class_token(out[row, :shared], class_tokens)
+        first, count = offsets[row], offsets[row + 1] - offsets[row]
+        _find_cells(tokens, start, stop, items[first : first + count], top_token, cells)
         doubted(out[row, :shared], doubts[slot], logits)
         found = given = 0
-        for item in range(offsets[row], offsets[row + 1] + 1):
-            is_top = item == offsets[row + 1]
-            token, value = (top_token, top_value) if is_top else (items[item], np.float64(values[item]))
-            cell = _first_cell(tokens, start, stop, token)
-            given += token != NO_TOKEN and not is_top
-            found += cell < stop and tokens[u64(cell)] == token and not is_top
+        for item in range(count + 1):
+            token, value = (
+                (items[first + item], np.float64(values[first + item])) if item < count else (top_token, top_value)
+            )
+            cell = cells[item]
+            given += (token != NO_TOKEN) & (item < count)
+            found += cell < stop and tokens[u64(cell)] == token and item < count
             while cell < stop and tokens[u64(cell)] == token:
-                column = _column(owners[u64(cell)], columns, own, row, shared, width)
-                if column >= 0:
-                    logits[column] += value * weights[u64(cell)]
+                number = owners[u64(cell)]
+                column: Any = np.int64(columns[u64(number)])
+                for other in range(shared, width if column < 0 else 0):
+                    column = other if own[row, other - shared] == number else column
+                if column >= 0:  # Or else the class has left the shared model since the profile was made.
+                    logits[u64(column)] += value * weights[u64(cell)]
                 cell += 1
         to_probabilities(logits, sharpness[slot])
         for column in range(width):
@@ -249,23 +259,13 @@ def correct(
         known[row] = found / max(given, 1)
 
 
-@inlined
-def _column(number: int, columns: Ids, own: Ids, row: int, shared: int, width: int) -> Any:
-    """Or -1 for a class that has left the shared model since the profile was made."""
-    if columns[number] >= 0:
-        return np.int64(columns[number])
-    for column in range(shared, width):
-        if own[row, column - shared] == number:
-            return column
-    return -1
-
-
 @kernel
 def token_contributions(block: Block, slot: int, items: TokenArray, values: Floats, winner: int, rival: int) -> Floats:
     """What each token adds to the log-odds between two classes, given by their numbers."""
-    amounts, stop = np.zeros(len(items)), block.cell_offsets[slot + 1]
+    amounts, cells, stop = np.zeros(len(items)), np.empty(len(items), np.int64), block.cell_offsets[slot + 1]
+    _find_cells(block.tokens, block.cell_offsets[slot], stop, items[:-1], items[-1], cells)
     for item, token in enumerate(items):
-        cell = _first_cell(block.tokens, block.cell_offsets[slot], stop, token)
+        cell = cells[item]
         while cell < stop and block.tokens[cell] == token:
             sign = np.int64(block.owners[cell] == winner) - np.int64(block.owners[cell] == rival)
             amounts[item] += sign * values[item] * block.weights[cell] * block.sharpness[slot]

@@ -147,18 +147,19 @@ class TenantStore:
         for name, content, label, weight in zip(names, contents, labels, weights, strict=True):
             touched[name].add(content, label, weight)
         self.labels += sum(weights)
-        return [mention for name in touched for mention in self._settle(name)]
+        self.changed.update(touched)
+        over = [name for name, tenant in touched.items() if tenant.bytes > self._most_bytes]
+        dropped = [mention for name in over for mention in self._shrink(name)]
+        self.bytes += sum(tenant.bytes for tenant in touched.values())
+        return dropped
 
     def _tenant(self, name: str) -> Tenant:
         return self.tenants.get(name) or self.tenants.setdefault(name, Tenant())
 
-    def _settle(self, name: str, ceiling: int = _OPEN) -> list[Mention]:
-        """For a tenant that has changed, and whose bytes are not in the total."""
+    def _shrink(self, name: str, ceiling: int = _OPEN) -> list[Mention]:
         tenant = self.tenants[name]
-        if dropped := tenant.shrink_to(self._most_bytes, ceiling):
-            self.labels -= sum(mention.weight for mention in dropped)
-        self.bytes += tenant.bytes
-        self.changed.add(name)
+        dropped = tenant.shrink_to(self._most_bytes, ceiling)
+        self.labels -= sum(mention.weight for mention in dropped)
         if tenant.is_full:
             self.full.add(name)
         return dropped
@@ -218,5 +219,7 @@ class TenantStore:
             for mention in mentions:
                 tenant.add(*mention)
                 self.labels += mention.weight
-            dropped += self._settle(name, ceiling)
+            dropped += self._shrink(name, ceiling)
+            self.bytes += tenant.bytes
+            self.changed.add(name)
         return dropped
