@@ -119,40 +119,48 @@ def busy(rows, count):
             yield {"id": event["id"], "text": event["text"], "label": label, "customer": f"customer-{number}"}
 
 
-def worker_figures(broker, labels, rows, **tables):
-    """The rate of a worker that catches up with the labels, its rate on queries, and then its memory."""
-    keys = ["text", "customer"]
-    with Arena(broker, snapshots={"every_seconds": 3600}, **tables) as arena:
-        arena.fill("labels", rows, len(rows))
-        worker = arena.worker(kafka={"client": "confluent"}, http={"listen": "127.0.0.1:0"})
-        worker.wait_until_ready()
-        with paused(worker):
-            arena.fill("labels", labels, len(labels), [*keys, "label"])
-        began = time.monotonic()
-        wait_for(lambda: worker.metric("labels_total") == len(rows) + len(labels), "the labels")
-        learning, used = len(labels) / (time.monotonic() - began), None
-        while used is None or processor_seconds(worker) - used > 0.5:  # Until the refits are over.
-            used = processor_seconds(worker)
-            time.sleep(11)
-        answering = []
-        for _ in range(3):
-            done = arena.size("predictions")
-            with paused(worker):
-                arena.fill("queries", labels, 3 * len(labels), keys)
-            answering.append(arena.rate(worker, lambda: arena.size("predictions") - done, 3 * len(labels), seconds=60))
-        return learning, max(answering), resident_megabytes(worker.process.pid)
+def rate_of(arena, worker, role, events, count, progress):
+    """From a backlog, while the other worker is idle."""
+    before = progress()
+    with paused(worker):
+        arena.fill(role, events, count, ["text", "customer", *["label"] * (role == "labels")])
+    began = time.monotonic()
+    wait_for(lambda: time.sleep(0.05) or progress() >= before + count, "the backlog")
+    return count / (time.monotonic() - began)
+
+
+def until_idle(worker):
+    """Returns the processor seconds that this took. A refit may wait ten seconds for its turn."""
+    began = used = processor_seconds(worker)
+    while time.sleep(11) or processor_seconds(worker) - used > 0.5:
+        used = processor_seconds(worker)
+    return used - began
 
 
 def many(broker, name):
-    """The same events, in which every tenant is mixed with every other, with and without [tenants]."""
+    """Two workers take turns at the same events, in which all the tenants are mixed. One has no [tenants]."""
     rows = shuffled(name)
     labels = list(busy(rows, 10_000))
     random.Random(0).shuffle(labels)
-    one, tenants = (
-        worker_figures(broker, labels, rows, **tables) for tables in ({}, {"tenants": {"path": "customer"}})
-    )
-    rates = [f"{rate(tenants[at])}, {tenants[at] / one[at]:.0%}" for at in (0, 1)]
-    row(name, *rates, f"{tenants[2] - one[2]:.0f} MB")
+    with Arena(broker) as one, Arena(broker, tenants={"path": "customer"}) as tenants:
+        pairs, settings = [], {"kafka": {"client": "confluent"}, "http": {"listen": "127.0.0.1:0"}}
+        for arena in (one, tenants):
+            arena.fill("labels", rows, len(rows))
+            pairs.append((arena, arena.worker(**settings, snapshots={"every_seconds": 3600})))
+            pairs[-1][1].wait_until_ready()
+        learning, refits = [], []
+        for arena, worker in pairs:
+            learning.append(
+                rate_of(arena, worker, "labels", labels, len(labels), lambda: worker.metric("labels_total"))
+            )
+            refits.append(until_idle(worker))
+        memory = [resident_megabytes(worker.process.pid) for _, worker in pairs]
+        rounds = [
+            [rate_of(a, w, "queries", labels, 400_000, lambda: a.size("predictions")) for a, w in pairs]
+            for _ in range(4)
+        ]
+    rates = [f"{rate(ours)}, {ours / theirs:.0%}" for theirs, ours in (learning, np.median(rounds, axis=0))]
+    row(name, *rates, f"{refits[1]:.1f} s", f"{memory[1] - memory[0]:.0f} MB")
 
 
 def run(options):
@@ -171,7 +179,13 @@ def run(options):
         for share in (0.2, 0):
             accuracy(name, share)
     clicks()
-    header("10,000 tenants of 20 labels", "Labels, and share of one model's rate", "Queries, likewise", "More memory")
+    header(
+        "10,000 tenants of 20 labels",
+        "Labels, and share of one model's rate",
+        "Queries, likewise",
+        "A full refit",
+        "More memory",
+    )
     with broker_for(options) as broker:
         for name in ("banking77", "sms_spam"):
             many(broker, name)

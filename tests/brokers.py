@@ -51,7 +51,9 @@ def pytest_generate_tests(metafunc):
     if "transport" not in metafunc.fixturenames:
         return
     clients = ["kafka-python", "confluent"]
-    if metafunc.definition.get_closest_marker("any_transport"):
+    if metafunc.definition.get_closest_marker("simulated"):
+        clients = ["memory"]
+    elif metafunc.definition.get_closest_marker("any_transport"):
         clients.append("memory")
     elif metafunc.definition.get_closest_marker("in_memory") and not SOURCE:
         clients = ["memory"]

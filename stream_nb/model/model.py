@@ -1,5 +1,6 @@
 """A naive Bayes model whose statistics depend only on which events it has learned."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -118,7 +119,7 @@ class Model(Statistics):
             raise InvalidSetting("the model has no tenants")
         self._forget(self.tenants.store.erase(keys), shared)
         if shared:
-            self.tenants.ask_for_profiles(self.changes, only_due=True)
+            self.tenants.ask_for_profiles(self.changes, only_due=True, most_events=0)
             shared.replace(self.build_scorer())
 
     def _forget(self, mentions: Sequence[Mention], shared: SharedScorer | None) -> None:
@@ -250,14 +251,14 @@ class Model(Statistics):
         between = _LABELS_BETWEEN_BLENDS + sum(field.labels_a_refit for field in self.fields)
         return self.changes - self.changes_at_blend >= between or self.recent.is_surprised
 
-    def refit_if_due(self) -> None:
-        """Refit all of an outgrown calibrator, or else only the blend, which has to follow drift."""
+    def refit_if_due(self, most_tenants_events: float = math.inf) -> None:
+        """Refit all of an outgrown calibrator, or else only the blend, which has to follow drift. Likewise tenants."""
         if self._is_outgrown():
             self._refit_calibrator()
         elif self._blend_is_old():
             self._refit_blend()
         if self.tenants:
-            self.tenants.ask_for_profiles(self.changes, only_due=True)
+            self.tenants.ask_for_profiles(self.changes, only_due=True, most_events=most_tenants_events)
 
     def calibrate(self) -> None:
         """Refit if that could change the calibrator. Scorers stay good, with the one that they were built with.

@@ -23,6 +23,9 @@ from stream_nb.transport.base import Offsets, Records, Topic
 
 log = logging.getLogger(__name__)
 
+# Between full refits, tenants with this many events are fitted at a time, so that learning never waits long.
+_MOST_TENANTS_EVENTS = 5000
+
 
 class Summary(NamedTuple):
     """`vocabularies` has each field's size. `unanswered_classes` are those to which given priors leave no share."""
@@ -155,7 +158,10 @@ class LiveModel:
             if self._broken or not self._model.stale:
                 return
             try:
-                (self._model.refit_if_due if only_what_is_due else self._model.calibrate)()
+                if only_what_is_due:
+                    self._model.refit_if_due(_MOST_TENANTS_EVENTS)
+                else:
+                    self._model.calibrate()
             except Exception:  # The statistics are untouched, and must still be saved.
                 log.exception("the refit failed, so the last calibration stands")
                 self._on_refit_failure()

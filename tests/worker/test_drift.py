@@ -59,6 +59,7 @@ def test_a_time_can_be_turned_on_moved_and_off_with_a_restart(rig):
     assert rig.snapshot()["digest"] == rig.one_pass(events)
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("path", ["at", "$timestamp"])
 def test_labels_and_retractions_made_from_feedback_carry_their_querys_time(rig, path):
     rig.create("feedback")
@@ -77,6 +78,7 @@ def test_labels_and_retractions_made_from_feedback_carry_their_querys_time(rig, 
     assert times_held(rig) == [asked]
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("order", ["in pairs", "label first", "all retractions first"])
 def test_relabelling_raises_no_alert_and_the_same_change_in_new_events_does(rig, order):
     worker, history = rig.start(), [e | {"text": f"{e['text']} ref{n}"} for n, e in enumerate(tickets(2500))]

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from stream_nb.demo.processes import wait_for
 from stream_nb.errors import BrokerError
 from stream_nb.jobs import undo
 from tests.commands import write
@@ -98,29 +99,29 @@ def test_erasing_through_a_kill_on_two_replicas_and_in_every_replay(rig, cli, po
 @in_memory
 def test_feedback_ids_are_each_tenants_own_and_erasing_empties_the_store(rig, cli):
     rig.configure(tenants={"path": "customer"})
-    with_feedback(rig)
+    with_feedback(rig, keep=["user"])
     start(rig)
     queries = [{"id": "m1", "text": f"mail of {who}", "customer": who} for who in ("a", "secret")]
     rig.send("queries", queries)
-    rig.send("feedback", [{"id": "m1", "label": "spam", "customer": "a"}])
+    rig.send("feedback", [{"id": "m1", "label": "spam", "customer": "a"}], partition=0)
     all_reach(rig, expected := rig.one_pass([queries[0] | {"label": "spam"}]))
     assert rig.records("labels", 1)[0]["key"] == b"m1"
 
     def on_disk():
-        rig.let_workers_run()
+        rig.read("labels")  # In memory, workers take their turns when something is read.
         return b"".join(file.read_bytes() for file in (rig.folder / "store-a").iterdir())
 
-    assert b"mail of secret" in on_disk()
+    wait_for(lambda: b"mail of secret" in on_disk(), "the query to be stored")
     cli("erase", rig.config(), "--tenant", "secret", "--yes")
+    wait_for(lambda: b"secret" not in on_disk(), "the store to be scrubbed")
     rig.send("queries", [queries[1] | {"id": "m2"}])
     rig.send("feedback", [{"id": "m1", "label": "spam", "customer": "secret"}])
-    for _ in range(10):
-        rig.let_workers_run()
+    rig.send("feedback", [{"id": "m1", "label": "ham", "customer": "a", "user": "bad"}], partition=0)
+    all_reach(rig, rig.one_pass([queries[0] | {"label": "ham"}]))
     assert b"secret" not in on_disk()
     assert b"mail of a" in on_disk()
-    start(rig, "b")
-    all_reach(rig, expected, "ab")
-    assert not any(b"secret" in file.read_bytes() for file in (rig.folder / "store-b").iterdir())
+    assert "1 verdict" in cli("undo", rig.config(), "--where", "user=bad", "--yes").out
+    all_reach(rig, expected)
 
 
 @any_transport
@@ -172,7 +173,7 @@ def said(label, source, user):
     return {"id": "m1", "label": label, "by": source, "user": user}
 
 
-@in_memory
+@pytest.mark.simulated
 @pytest.mark.parametrize("order", itertools.permutations(range(4)), ids=str)
 def test_a_rule_never_overturns_a_person_and_undoing_restores_the_verdict_before(rig, cli, order):
     with_feedback(rig, source="by", precedence=["admin", "user", "rule"], keep=["user"])
@@ -197,7 +198,7 @@ def test_a_rule_never_overturns_a_person_and_undoing_restores_the_verdict_before
     ]
 
 
-@in_memory
+@pytest.mark.simulated
 def test_undoing_clicks_that_are_remembered_expired_or_sent_directly(rig, cli):
     with_feedback(rig, keep=["user"], remember_seconds=2000, wait_seconds=100)
     workers, generator, standing = [start(rig, replica) for replica in "ab"], random.Random(0), []

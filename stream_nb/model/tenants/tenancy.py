@@ -1,5 +1,6 @@
 """A model's tenants: their events, and when each one's profile is made again."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -58,17 +59,21 @@ class Tenancy:
         tenant = self.store.tenants.get(name)
         return tenant is None or tenant.changes >= _STALE_SHARE * len(tenant.events)
 
-    def ask_for_profiles(self, shared_changes: int, *, only_due: bool) -> None:
-        """They are made by the next `update`."""
+    def ask_for_profiles(self, shared_changes: int, *, only_due: bool, most_events: float = math.inf) -> None:
+        """They are made by the next `update`. Once they have `most_events`, the others are left for another time."""
         store = self.store
         if self._has_outgrown(shared_changes) if only_due else shared_changes != self._shared_changes:
-            self._shared_changes, names = shared_changes, store.changed | store.tenants.keys()
-        else:
-            names = set(filter(self._is_due, store.changed)) if only_due else set(store.changed)
-        self._wanted |= names
-        store.changed -= names
-        for name in names & store.tenants.keys():
-            store.tenants[name].changes = 0
+            self._shared_changes = shared_changes
+            store.changed.update(store.tenants)
+            for each in store.tenants.values():
+                each.changes = len(each.events)
+        for name in list(filter(self._is_due, store.changed) if only_due else store.changed):
+            if tenant := store.tenants.get(name):
+                if most_events <= 0:
+                    continue
+                tenant.changes, most_events = 0, most_events - len(tenant.events)
+            self._wanted.add(name)
+            store.changed.remove(name)
 
     @property
     def needs_update(self) -> bool:
