@@ -72,10 +72,15 @@ class Model(Statistics):
             problem = f"the model has reached model.limits.model_bytes, {self.settings.limits.model_bytes}"
         pooled = [row for row, name in enumerate(names) if not name] + theirs * tenancy.pool
         rows = np.array(sorted(row for row in pooled if row < stop), np.int64)
+        hashes = np.fromiter(map(hash, zip(names, contents, strict=True)), np.int64, batch.size)
         try:
             if len(rows):
                 part = batch if len(rows) == batch.size else self.schema.unpack(rows_of(contents[row] for row in rows))
-                self._learn_shared(part, targets.take(rows), shared)
+                of_shared, nobodys = (
+                    self._learn_shared(part, targets.take(rows), shared),
+                    [not names[row] for row in rows],
+                )
+                hashes[rows[nobodys]] = of_shared[nobodys]
         except LimitReached as full:
             stop, problem = int(rows[full.learned]), str(full)
         kept = targets.take(rows := np.array([row for row in theirs if row < stop], np.int64))
@@ -85,7 +90,7 @@ class Model(Statistics):
         self._take_out_of_pool(dropped, shared)
         if problem:
             raise LimitReached(problem, learned=stop)
-        return np.array(list(map(hash, zip(names, contents, strict=True))), np.int64)
+        return hashes
 
     def _room_for_tenants(self, rows: Sequence[int], contents: Sequence[bytes], weights: Ints) -> int:
         """The first of the rows that does not fit in the whole model, or else the batch's size."""
