@@ -26,7 +26,7 @@ def _record(name: str, **fields: Any) -> dict[str, Any]:
     }
 
 
-_TEXT = ["null", "string"]
+_TEXT, _FLAG = ["null", "string"], ["null", "boolean"]
 _TERM = _record(
     "Term",
     field="string",
@@ -34,7 +34,8 @@ _TERM = _record(
     feature=_TEXT,
     value=[*_TEXT, "double"],
     log_odds="double",
-    recent=["null", "boolean"],
+    recent=_FLAG,
+    tenant=_FLAG,
 )
 _EXPLANATION = _record(
     "Explanation",
