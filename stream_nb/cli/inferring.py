@@ -11,13 +11,14 @@ import click
 
 from stream_nb.cli import options as shared
 from stream_nb.cli.logs import configure_logs
-from stream_nb.cli.terminal import complain, plural
+from stream_nb.cli.terminal import complain, plural, progress
 
 if TYPE_CHECKING:
     from stream_nb.files.inference.config import Choices, Inferred
     from stream_nb.files.source import FileOptions
 
 _LOCAL_BROKER = "127.0.0.1:9092"
+_MEASURING = "Measuring which fields pay"
 _TOPICS = """\
 [topics]
 labels = "{labels}"
@@ -97,10 +98,11 @@ def _from_file(path: str, choices: "Choices", options: "FileOptions") -> "Inferr
     from stream_nb.files.inference.config import SAMPLE_EVENTS, infer_config
 
     events = sample_events(path, options._replace(label=choices.label), SAMPLE_EVENTS)
-    if not (envelope := usual_envelope(events)):
-        return infer_config(events, path, choices)
-    rows = [value.get("after") if is_change(value) else value for value in map(payload_of, events)]
-    return infer_config([row for row in rows if type(row) is dict], path, choices, {"envelope": envelope})
+    if envelope := usual_envelope(events):
+        rows = [value.get("after") if is_change(value) else value for value in map(payload_of, events)]
+        events = [row for row in rows if type(row) is dict]
+    with progress(_MEASURING):
+        return infer_config(events, path, choices, {"envelope": envelope} if envelope else {})
 
 
 def _from_topic(topic: str, choices: "Choices", connection: str, source: str) -> tuple["Inferred", str | None]:
@@ -118,7 +120,8 @@ def _from_topic(topic: str, choices: "Choices", connection: str, source: str) ->
     found = sample_topic(client_for(tables.kafka()), topic, tables.registry(), SAMPLE_EVENTS, parts)
     if found.unreadable:
         complain(f"Left out {plural(found.unreadable, 'record')} that cannot be read.")
-    inferred = infer_config(found.events, topic, choices, found.settings, found.record_id)
+    with progress(_MEASURING):
+        inferred = infer_config(found.events, topic, choices, found.settings, found.record_id)
     asks_too = "envelope" in found.settings and any(
         label in (None, "") for label in values_at(found.events, inferred.label)
     )
