@@ -131,3 +131,15 @@ def offsets_of(lengths: NDArray[Any]) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def rows_of_items(offsets: Ints) -> Ints:
+    """The row that each item is in, given the offsets of every row's items."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def items_of_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """For some rows put end to end: their new offsets, and where each of their items was."""
+    lengths = offsets[rows + 1] - offsets[rows]
+    taken = offsets_of(lengths)
+    return taken, np.arange(taken[-1]) + np.repeat(offsets[rows] - taken[:-1], lengths)

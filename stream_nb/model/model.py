@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InvalidSetting, LimitReached
-from stream_nb.model.calibration.budget import hedge_for
+from stream_nb.model.calibration.budget import has_outgrown, hedge_for
 from stream_nb.model.calibration.calibrator import Calibrator
 from stream_nb.model.calibration.fit import fit_calibrator
 from stream_nb.model.classes import Targets, pack_targets
@@ -241,9 +241,7 @@ class Model(Statistics):
         return self.calibrates and self.changes != self.changes_at_fit
 
     def _is_outgrown(self) -> bool:
-        """Whether a quarter more events have come since the last fit. Refits then cost little."""
-        grown = self.changes - self.changes_at_fit
-        return self._calibrator_is_stale() and 4 * grown >= min(self.changes_at_fit, 400_000)
+        return self._calibrator_is_stale() and has_outgrown(self.changes_at_fit, self.changes)
 
     @property
     def due(self) -> bool:

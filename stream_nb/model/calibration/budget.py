@@ -26,6 +26,11 @@ class Chosen(NamedTuple):
     thinned: bool
 
 
+def has_outgrown(changes_at_fit: int, changes: int) -> bool:
+    """Whether a quarter more events, or 100,000 more, have come since a fit. Refits then cost little."""
+    return 4 * (changes - changes_at_fit) >= min(changes_at_fit, 400_000)
+
+
 def hedge_for(observed: Ints) -> float:
     """Until there is a fit, the share of probability to spread evenly, given each class's labels.
 

@@ -8,7 +8,7 @@ import numpy as np
 from stream_nb.model.calibration.budget import MOST_VALUES_HELD
 from stream_nb.model.calibration.regression import Observations
 from stream_nb.model.calibration.trials import Trials
-from stream_nb.model.kernels import Floats, Ints, offsets_of
+from stream_nb.model.kernels import Floats, Ints, offsets_of, rows_of_items
 from stream_nb.model.scoring.evidence import add_evidence
 from stream_nb.model.scoring.field_scorer import FieldScorer, LeftOut
 from stream_nb.model.tables.bags import Bags
@@ -71,7 +71,7 @@ def _of_whole(field: FieldScorer, bags: Bags, left_out: LeftOut) -> Items:
 def _of_features(field: FieldScorer, bags: Bags, left_out: LeftOut) -> Items:
     evidence = field.left_out_evidence(bags, left_out)
     items = np.flatnonzero(evidence.usable())
-    events = np.repeat(np.arange(len(left_out.copies)), np.diff(evidence.offsets))[items]
+    events = rows_of_items(evidence.offsets)[items]
     values = _centred(evidence.values[items])
     gaps = _centred(field.sample_evidence(bags).values[items]) - values
     leaks = np.maximum(gaps[np.arange(len(items)), left_out.true_columns[events]], 0) / (1 - 1 / values.shape[1])

@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 
 from stream_nb.model.columns.texts import Texts, as_list, join_texts, pack_texts
 from stream_nb.model.fields.base import Field, FieldSettings
-from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, u64
+from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, rows_of_items, u64
 from stream_nb.model.limits import Limits
 from stream_nb.model.rules import NEWEST_RULES
 from stream_nb.model.scoring.evidence import Evidence, Weighting
@@ -277,7 +277,7 @@ class TextScorer(FieldScorer):
     def contributions(self, found: Found, calibrated: bool, weighting: Weighting, pairs: Ints) -> Contributions:
         items, ids = found
         factors = weighting.factors(self._evidence(ids, items.offsets))
-        rows, amounts = np.repeat(np.arange(len(pairs)), np.diff(items.offsets)), np.empty(len(ids))
+        rows, amounts = rows_of_items(items.offsets), np.empty(len(ids))
         # Each n-gram is scored as a text of its own, in slices, since that fills a row of classes.
         step = _MOST_VALUES // len(self.active)
         for part in (slice(start, start + step) for start in range(0, len(ids), step)):

@@ -11,7 +11,7 @@ from stream_nb.model.columns.vectors import MAX_DIMENSIONS, Vectors, pack_vector
 from stream_nb.model.fields.base import FieldSettings
 from stream_nb.model.fields.discriminant import DiscriminantField, DiscriminantScorer, keep_on_grid
 from stream_nb.model.fields.tabular import by_feature
-from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, read_only, u64
+from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, read_only, rows_of_items, u64
 from stream_nb.model.limits import Limits
 from stream_nb.model.scoring.field_scorer import Contributions, log_odds_between
 from stream_nb.model.tables.fingerprints import mix
@@ -105,7 +105,7 @@ class VectorField(DiscriminantField):
         """Calibration scales a row's terms alike."""
         if self.settings.expand or self.settings.length > _MOST_EXPLAINED:
             return super().describe(scorer, items, amounts, pairs)
-        rows, positions = np.repeat(np.arange(len(pairs)), np.diff(items.offsets)), items.positions
+        rows, positions = rows_of_items(items.offsets), items.positions
         slopes, pivots = np.array([(fitted.slopes, fitted.pivot) for fitted in scorer.classes]).transpose(1, 0, 2)
         places = pairs[rows], positions[:, None]
         of_winner, of_rival = (slopes[places] * (items.values[:, None] - pivots[places])).T

@@ -11,7 +11,7 @@ from stream_nb.model.calibration.budget import FEWEST_LABELS, MOST_VALUES_HELD
 from stream_nb.model.calibration.observing import Items, Weighed, gathered, observe, one_an_event
 from stream_nb.model.calibration.regression import Multipliers
 from stream_nb.model.calibration.trials import trials_in_groups
-from stream_nb.model.kernels import Flags, Floats, Ints
+from stream_nb.model.kernels import Flags, Floats, Ints, rows_of_items
 from stream_nb.model.recent.blend import Blend
 from stream_nb.model.recent.memory import Dated
 from stream_nb.model.scoring.evidence import NO_LENGTHS, add_evidence, softmax
@@ -111,7 +111,7 @@ def _long_term(
         of_names = weighting.weights[np.isin(field.feature_names, names)]
         weights[at], exponents[at] = np.sort(of_names).mean() if names else 0, weighting.exponent
     factors = weights[data.features] * np.exp(-exponents[data.features] * data.log_lengths)
-    events, nothing = np.repeat(np.arange(len(rows)), np.diff(data.offsets)), np.zeros(len(factors))
+    events, nothing = rows_of_items(data.offsets), np.zeros(len(factors))
     items, logits = (
         Items(events, data.features, data.evidence * factors[:, None], nothing, nothing),
         np.zeros((len(rows), len(scorer.bias))),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.model.columns.batch import Batch
-from stream_nb.model.kernels import Floats, Ints
+from stream_nb.model.kernels import Floats, Ints, rows_of_items
 from stream_nb.model.scoring.checks import Checks
 from stream_nb.model.scoring.field_scorer import Contributions, FieldScorer, log_odds_between
 from stream_nb.model.scoring.profiles import token_contributions, top_class_of
@@ -81,7 +81,7 @@ def _collect(parts: Iterable[tuple[Explanation, Contributions]], most: int, foun
 
 
 def _row_sums(amounts: Floats, offsets: Ints) -> Floats:
-    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    rows = rows_of_items(offsets)
     return np.bincount(rows, amounts, len(offsets) - 1)  # type: ignore[return-value]
 
 
@@ -133,7 +133,7 @@ def _contributions(scorer: Scorer, items: list[Any], pairs: Ints) -> Iterator[tu
 
 def _strongest(contributions: Contributions, most: int) -> Iterator[tuple[int, int, float]]:
     """(row, item, log-odds) for each row's strongest items, with repeats added together."""
-    rows = np.repeat(np.arange(len(contributions.offsets) - 1), np.diff(contributions.offsets))
+    rows = rows_of_items(contributions.offsets)
     identities = rows << 32 | (contributions.identities.astype(np.int64) + 1)
     _, firsts, copies = np.unique(identities, return_index=True, return_counts=True)
     amounts = contributions.amounts[firsts] * copies

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from stream_nb.model.kernels import Floats, Ints, offsets_of
+from stream_nb.model.kernels import Floats, Ints, items_of_rows
 from stream_nb.model.scoring.evidence import Evidence, Weighting
 from stream_nb.model.tables.bags import Bags
 
@@ -41,8 +41,7 @@ class LeftOut(NamedTuple):
 
     def take(self, rows: Ints, offsets: Ints) -> "LeftOut":
         """Some rows, given the offsets of every row's items."""
-        lengths = offsets[rows + 1] - offsets[rows]
-        items = np.arange(lengths.sum()) + np.repeat(offsets[rows] - offsets_of(lengths)[:-1], lengths)
+        _, items = items_of_rows(offsets, rows)
         return LeftOut(
             self.true_columns[rows],
             self.copies[rows],

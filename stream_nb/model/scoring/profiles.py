@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.classes import Classes
-from stream_nb.model.kernels import Floats, Ids, Ints, exp_below_zero, inlined, kernel, offsets_of, u64
+from stream_nb.model.kernels import Floats, Ids, Ints, exp_below_zero, inlined, items_of_rows, kernel, offsets_of, u64
 from stream_nb.model.scoring.tokens import NO_TOKEN, TokenArray, Tokens
 
 # The token of the likeliest class has its probability times the square root of this, times the log of the classes.
@@ -45,7 +45,7 @@ class Block(NamedTuple):
 
     def take(self, slots: Ints) -> "Block":
         (cell_offsets, cells), (class_offsets, classes) = (
-            _spans(each, slots) for each in (self.cell_offsets, self.class_offsets)
+            items_of_rows(each, slots) for each in (self.cell_offsets, self.class_offsets)
         )
         of_cells = self.tokens[cells], self.owners[cells], self.weights[cells]
         return Block(
@@ -66,12 +66,6 @@ class Block(NamedTuple):
             else np.concatenate(arrays)
             for name, arrays in zip(cls._fields, zip(*parts, strict=True), strict=True)
         )
-
-
-def _spans(offsets: Ints, slots: Ints) -> tuple[Ints, Ints]:
-    lengths = offsets[slots + 1] - offsets[slots]
-    bounds = offsets_of(lengths)
-    return bounds, np.arange(bounds[-1]) + np.repeat(offsets[slots] - bounds[:-1], lengths)
 
 
 class Profiles:
@@ -122,9 +116,8 @@ class Profiles:
         """Of any tenant's labels."""
         found = set[int]()
         for number, (block, _) in self.blocks.items():
-            found.update(
-                block.classes[_spans(block.class_offsets, np.array(self._live_slots(number), np.int64))[1]].tolist()
-            )
+            _, items = items_of_rows(block.class_offsets, np.array(self._live_slots(number), np.int64))
+            found.update(block.classes[items].tolist())
         return sorted(found)
 
     def find(self, tenants: Sequence[str | None]) -> list[tuple[Block, Ints, Ints]]:

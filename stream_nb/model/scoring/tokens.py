@@ -34,8 +34,7 @@ class Tokens(NamedTuple):
             offsets[:-1].copy(),
         )
         for salt, bags in enumerate(fields):
-            keys = bags.keys[bags.index] if len(bags.index) else bags.keys
-            _fill(bags.offsets, keys, bags.values, salt, ends, made.tokens, made.values)
+            _fill(bags.offsets, bags.item_keys(), bags.values, salt, ends, made.tokens, made.values)
         return made
 
 

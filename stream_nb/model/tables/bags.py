@@ -35,6 +35,9 @@ class Bags(NamedTuple):
     values: Floats = NO_VALUES
     index: Ids = _NO_INDEX  # type: ignore[assignment]
 
+    def item_keys(self) -> Fingerprints:
+        return self.keys[self.index] if len(self.index) else self.keys
+
     def add_hashes(self, salt: int, hashes: Fingerprints, sizes: Ints) -> None:
         """Add each row's hash, which ignores the order of its items, and its number of items."""
         bits = self.values.view(np.uint64)

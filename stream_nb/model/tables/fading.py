@@ -46,7 +46,7 @@ class Bins(NamedTuple):
 
     def tokens(self, bags: Bags) -> Fingerprints:
         """One for each item."""
-        keys = bags.keys[bags.index] if len(bags.index) else bags.keys
+        keys = bags.item_keys()
         return _binned(keys, bags.values, *self) if len(bags.values) else keys
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.calibration.budget import MOST_VALUES_HELD
+from stream_nb.model.calibration.budget import MOST_VALUES_HELD, has_outgrown
 from stream_nb.model.calibration.sample import Entries
 from stream_nb.model.calibration.trials import only_copies
 from stream_nb.model.classes import Classes
@@ -52,8 +52,7 @@ class Tenancy:
         return self._has_outgrown(shared_changes) or any(map(self._is_due, self.store.changed))
 
     def _has_outgrown(self, shared_changes: int) -> bool:
-        grown = shared_changes - self._shared_changes
-        return grown > 0 and 4 * grown >= min(self._shared_changes, 400_000)
+        return shared_changes > self._shared_changes and has_outgrown(self._shared_changes, shared_changes)
 
     def _is_due(self, name: str) -> bool:
         tenant = self.store.tenants.get(name)
