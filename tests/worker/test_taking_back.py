@@ -9,6 +9,7 @@ import pytest
 from stream_nb.demo.processes import wait_for
 from stream_nb.errors import BrokerError
 from stream_nb.jobs import undo
+from stream_nb.worker.feedback import store
 from tests.commands import write
 from tests.rig import tickets
 
@@ -94,6 +95,30 @@ def test_erasing_through_a_kill_on_two_replicas_and_in_every_replay(rig, cli, po
     assert cli("inspect", rig.folder / "all.snb", "--json").json["digest"] == expected
     cli("replay", config, "--to-offset", 20, "--out", rig.folder / "early.snb")
     assert "gone" not in cli("inspect", rig.folder / "early.snb", "--json").json["tenants"]
+
+
+@in_memory
+def test_the_store_is_scrubbed_after_a_stop_between_deleting_and_scrubbing(rig, cli, monkeypatch):
+    rig.configure(tenants={"path": "customer"})
+    with_feedback(rig)
+    # Only some builds of SQLite overwrite deleted rows.
+    monkeypatch.setattr(store, "_SCHEMA", f"PRAGMA secure_delete = OFF; {store._SCHEMA}")
+    worker, reached = start(rig), []
+
+    def on_disk():
+        rig.read("labels")
+        return b"".join(file.read_bytes() for file in rig.folder.rglob("*.sqlite*"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store.Store, "scrub", lambda *_: reached.append(True))
+        rig.send("queries", [{"id": "m1", "text": "mail of secret", "customer": "secret"}])
+        wait_for(lambda: b"mail of secret" in on_disk(), "the query to be stored")
+        cli("erase", rig.config(), "--tenant", "secret", "--yes")
+        wait_for(lambda: on_disk() and reached, "the ids to be deleted")
+        worker.kill()
+    assert b"mail of secret" in on_disk()
+    start(rig)
+    wait_for(lambda: b"secret" not in on_disk(), "the store to be scrubbed")
 
 
 @in_memory

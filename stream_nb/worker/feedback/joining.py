@@ -62,7 +62,6 @@ class Joining(GroupStage):
         self._routing = routing
         # The erased tenants of whom the store was last found to hold nothing, and the partitions that it was for.
         self._clean_of, self._clean_in = frozenset[bytes](), list[int]()
-        self._needs_scrubbing = False
         self._format = format_for(settings.serving.events.format, settings.model.limits)
         self._last_held = dict.fromkeys(range(settings.feedback.partitions), self.clock.monotonic())
 
@@ -157,7 +156,8 @@ class Joining(GroupStage):
         if not (unchecked := erased - self._clean_of if held == self._clean_in else erased):
             return
         found = [entry for key in unchecked for entry in self._store.starting_with(prefix_for(key), _EXPIRED_AT_ONCE)]
-        self._needs_scrubbing |= bool(found)
+        if found:
+            self._store.owe_scrub()
         for partition in {partition for _, partition in found}.difference(held):
             self._changelog.keep_only(held)
             self._store.clear(partition)
@@ -166,9 +166,8 @@ class Joining(GroupStage):
             deletions = Messages(self.settings.topics.changelog, keys, [None] * len(keys), None, partitions)
             delivery.deliver([deletions], _joined_so_far(assigned, consumer))
         if not found:
-            if self._needs_scrubbing:
-                self._store.scrub()
-            self._clean_of, self._clean_in, self._needs_scrubbing = erased, held, False
+            self._store.scrub(erased)
+            self._clean_of, self._clean_in = erased, held
 
     def _due(self, partition: int, moment: float, most: int) -> tuple[list[bytes], list[bytes]]:
         """Feedback that has waited long enough, and queries to forget.

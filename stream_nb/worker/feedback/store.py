@@ -22,6 +22,7 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (id BLOB UNIQUE, part INTEGER, waiting INTEGER, until REAL, entry BLOB);
     CREATE INDEX IF NOT EXISTS due ON entries (part, waiting, until);
     CREATE TABLE IF NOT EXISTS progress (part INTEGER PRIMARY KEY, changelog TEXT, next_offset INTEGER);
+    CREATE TABLE IF NOT EXISTS scrubbed (tenant BLOB PRIMARY KEY);
     COMMIT;
 """
 _MOST_AT_ONCE = 900  # Under the oldest SQLite's limit on parameters.
@@ -87,6 +88,7 @@ class Store:
         rows = [(key, partition, *decode_stored(raw).deadline, raw) for key, (partition, raw) in last.items() if raw]
         with self._explained(), self._db:
             if len(rows) < len(last):
+                self._db.execute("DELETE FROM scrubbed")
                 self._db.executemany(
                     "DELETE FROM entries WHERE id = ?", [[key] for key, (_, raw) in last.items() if not raw]
                 )
@@ -115,10 +117,18 @@ class Store:
             query = "SELECT id, part FROM entries WHERE id >= ? AND id < ? LIMIT ?"
             return self._db.execute(query, [prefix, prefix + b"\xff", most]).fetchall()
 
-    def scrub(self) -> None:
-        """Leave nothing that was deleted in the file or its log. It rewrites the file."""
+    def scrub(self, erased: frozenset[bytes]) -> None:
+        """Leave nothing that was deleted in the file or its log. It rewrites the file, once an erasure."""
         with self._explained():
+            if erased <= {tenant for (tenant,) in self._db.execute("SELECT tenant FROM scrubbed")}:
+                return
             self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+            with self._db:
+                self._db.executemany("INSERT OR IGNORE INTO scrubbed VALUES (?)", zip(erased))
+
+    def owe_scrub(self) -> None:
+        with self._explained(), self._db:
+            self._db.execute("DELETE FROM scrubbed")
 
     def forget(self, ids: Iterable[bytes]) -> None:
         with self._explained(), self._db:
