@@ -203,3 +203,11 @@ def test_an_explanation_names_the_telling_words_and_features():
         {"field": "text", "ngram": "café", "log_odds": pytest.approx(2 * math.log(11))},
         {"field": "x", "feature": "via", "value": "app", "log_odds": pytest.approx(math.log(2))},
     ]
+
+
+@pytest.mark.parametrize("copies", [5, 10])
+def test_classes_that_each_have_one_text_are_told_apart(copies):
+    events = [{"text": f"please help with topic{n}"} for n in range(40)]
+    model = NaiveBayes({"text": Multinomial()})
+    model.learn_many(events * copies, [*range(40)] * copies)
+    assert (model.calibrated, model.predict_proba_many(events).diagonal().min() > 0.9) == (True, True)

@@ -63,7 +63,9 @@ def plan_trials(scorer: Scorer, entries: Entries, true_columns: Ints) -> Trials:
     as_repeat = np.where(sizes > 1, np.minimum(sizes - 1, _MOST_NEAR_REPEATS) / sizes, _MASS_OF_A_COPY * (weights - 1))
     repeats = np.flatnonzero(as_repeat)
     masses = np.concatenate([as_new, as_repeat[repeats]])
-    copies = np.concatenate([weights, np.where(sizes > 1, weights, 1)[repeats]])
+    # Without its copies, a text that is most of its class would be of a class that is hardly known.
+    taken = np.where(2 * weights > scorer.observed[true_columns], 1, weights)
+    copies = np.concatenate([taken, np.where(sizes > 1, weights, 1)[repeats]])
     tried = np.concatenate([rows, repeats])
     all_bags = entries.take(tried).bags if len(repeats) else entries.bags
     left_out = [only_copies(bags, true_columns[tried], copies) for bags in all_bags]
