@@ -15,6 +15,7 @@ SUITES = (
     "streaming",
     "formats",
     "latency",
+    "http_port",
     "commands",
     "growth",
     "feedback",

@@ -133,6 +133,12 @@ class Config(Tables):
         tables = self._expanded(_BROKER_TABLES) | {"model": self.model, "serving": self.serving}
         return self._convert(tables, WorkerSettings, "")
 
+    def worker_for_labels(self) -> WorkerSettings:
+        """For a command that reads the labels topic because it was given no file."""
+        if not {"kafka", "topics"} <= self._tables.keys():
+            raise self._error("has no [kafka] and [topics] to read labels from, so give a FILE")
+        return self.worker()
+
     def storage_options(self) -> dict[str, Any]:
         return self._convert(self._expanded(["snapshots"]).get("snapshots", {}), Snapshots, "snapshots").options
 

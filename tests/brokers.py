@@ -3,6 +3,7 @@
 Unset: noida-db. "testcontainers": Apache Kafka in Docker. Anything else: a broker's address.
 A test marked `in_memory` needs no real client or process, so it uses a real broker only if that is set.
 One marked `any_transport` runs on both clients and in memory.
+One marked `one_client` needs a real process, and any client will do.
 """
 
 import contextlib
@@ -53,6 +54,8 @@ def pytest_generate_tests(metafunc):
     clients = ["kafka-python", "confluent"]
     if metafunc.definition.get_closest_marker("simulated"):
         clients = ["memory"]
+    elif metafunc.definition.get_closest_marker("one_client") and not SOURCE:
+        clients = ["confluent"]
     elif metafunc.definition.get_closest_marker("any_transport"):
         clients.append("memory")
     elif metafunc.definition.get_closest_marker("in_memory") and not SOURCE:

@@ -76,6 +76,16 @@ class Worker(WorkerProcess, Observed):
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
 
+    def post(self, body, **headers):
+        """The status and the JSON of a request to /predict."""
+        raw = body if isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(f"http://{self.address}/predict", raw, headers)
+        try:
+            with LOOPBACK.open(request, timeout=30) as response:
+                return response.status, json.load(response)
+        except urllib.error.HTTPError as error:
+            return error.code, json.load(error)
+
     def refusal(self):
         """Wait for the worker to give up, and return its last line."""
         assert self.process.wait(120) == 1, self.log

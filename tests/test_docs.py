@@ -14,7 +14,7 @@ import pytest
 from chdb import session
 
 from stream_nb.config import Config
-from stream_nb.demo.processes import LocalBroker, WorkerProcess, wait_for
+from stream_nb.demo.processes import LocalBroker, WorkerProcess, free_port, wait_for
 from stream_nb.transport import client_for
 from tests.commands import write
 from tests.gate import Gate
@@ -33,6 +33,7 @@ RESULTS = {
     "quickstart": ("history.predictions", b'"decision":"accept"'),
     "spam": ("mail.predictions", b'"explanation"'),
     "feedback": ("tickets.labels", b'"label":"delivery","weight":1'),
+    "changing": ("history.predictions-shadow", b'"labels_learned":300'),
     "chain": ("tickets.prioritised", b'"query":{"label":"billing"}'),
 }
 
@@ -78,8 +79,9 @@ def test_a_page_works_as_written(page, cli, tmp_path, monkeypatch):
         broker = stack.enter_context(LocalBroker(tmp_path))
         gate = stack.enter_context(contextlib.closing(Gate(broker.address, for_noida=True)))
         monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVERS", gate.address)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-        names, workers = {}, {}
+        names, workers, port = {}, {}, str(free_port())
         for language, code in blocks(page, "toml", "sh", "python", "sql"):
             if named := re.match(r"# (\w+\.toml)\n", code):
                 write(named[1], code)
@@ -89,12 +91,12 @@ def test_a_page_works_as_written(page, cli, tmp_path, monkeypatch):
                 with session.Session() as database:
                     printed = [database.query(statement, "TSV").bytes() for statement in code.split(";")[:-1]]
                 assert printed[-1].decode().strip() + "\tbilling" in Path("counts.labels.tsv").read_text()
-            for line in code.splitlines() if language == "sh" else ():
+            for line in code.replace("9464", port).splitlines() if language == "sh" else ():
                 words = shlex.split(line, comments=True)
                 if words[:2] == ["stream-nb", "run"]:
                     workers[words[2]] = stack.enter_context(WorkerProcess(Path(words[2]), *words[3:]))
                     workers[words[2]].wait_until_ready()
-                elif words[0] == "stream-nb" and ">" not in words:
+                elif words[0] == "stream-nb" and not re.search("[>|$]", line):
                     cli(*words[1:])
                 elif words[0] != "export":
                     subprocess.run(line, shell=True, check=True)

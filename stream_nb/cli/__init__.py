@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from stream_nb.cli import counts, evaluating, inferring, kafka, models, taking_back
+from stream_nb.cli import comparing, counts, evaluating, inferring, kafka, models, redriving, taking_back, watching
+from stream_nb.cli.logs import show_compiling
 from stream_nb.cli.terminal import complain
 from stream_nb.errors import StreamNBError
 
@@ -21,6 +22,9 @@ for _command in (
     kafka.check,
     kafka.run,
     kafka.send,
+    watching.status,
+    watching.tail,
+    redriving.redrive,
     kafka.replay,
     taking_back.undo,
     taking_back.erase,
@@ -30,6 +34,7 @@ for _command in (
     models.merge,
     models.inspect,
     evaluating.evaluate,
+    comparing.compare,
     counts.counts,
     models.compile_kernels,
 ):
@@ -39,6 +44,7 @@ for _command in (
 def main() -> None:
     # Nothing here gains from BLAS threads, and idle ones spin on cores that the worker needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    show_compiling("on a terminal")
     try:
         commands(prog_name="stream-nb")
     except StreamNBError as error:

@@ -33,7 +33,11 @@ class Line(msgspec.Struct, gc=False):
 
 
 class EventFiles:
-    def __init__(self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True, quiet: bool = False) -> None:
+    def __init__(
+        self, options: FileOptions, *, skip_bad_rows: bool, bar: bool = True, quiet: bool = False, name: str = ""
+    ) -> None:
+        """`name` is what messages call the file, if not its path."""
+        self._given_name = name
         self._options, self._skip, self._bar = options, skip_bad_rows, bar
         self._most_listed = math.inf if skip_bad_rows else _MOST_LISTED
         if quiet:
@@ -46,7 +50,10 @@ class EventFiles:
         self._labels: set[tuple[str | None, str]] = set()
 
     def blocks(self, path: str, wanted: Sequence[Wanted], limits: Limits) -> Iterator[Block]:
-        with Source(path, self._options.encoding) as source, progress(source.name, wanted=self._bar) as advance:
+        with (
+            Source(path, self._options.encoding, self._given_name) as source,
+            progress(source.name, wanted=self._bar) as advance,
+        ):
             self.name = source.name
             for block in read_blocks(source, wanted, self._options, limits, self._note):
                 yield block

@@ -1,30 +1,34 @@
 """Commands that talk to a broker."""
 
 import os
+import shlex
+import shutil
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from stream_nb.cli import options as shared
-from stream_nb.cli.logs import configure_logs
+from stream_nb.cli.logs import configure_logs, show_compiling
 from stream_nb.cli.models import report_written
 from stream_nb.cli.terminal import complain, plural, printable, progress, say
 
 if TYPE_CHECKING:
     from stream_nb.files.source import FileOptions
+    from stream_nb.worker.settings import WorkerSettings
 
 _MOST_FAULTS_LISTED = 100
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
-def _on_stop_signal(action: Callable[[str], object]) -> None:
+def _on_stop_signal(action: Callable[[str], object], *, hang_up: bool = True) -> None:
     """The action is given the signal's name. SIGHUP is left alone under nohup, and Windows has none."""
     numbers = [signal.SIGTERM, signal.SIGINT]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if hang_up and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
     for number in numbers:
         signal.signal(number, lambda number, _: action(signal.Signals(number).name))
@@ -32,9 +36,10 @@ def _on_stop_signal(action: Callable[[str], object]) -> None:
 
 @click.command(epilog=shared.example("demo --data tickets.csv"))
 @click.option("--data", metavar="FILE", help="Labelled events of your own, instead of synthetic tickets.")
+@click.option("--serve", is_flag=True, help="At the end, keep the worker running, and show how to ask it with curl.")
 @shared.column_choices
 @shared.file_options
-def demo(data: str | None, options: "FileOptions", **choices: Any) -> None:
+def demo(data: str | None, serve: bool, options: "FileOptions", **choices: Any) -> None:
     """Show the whole job on a private local broker.
 
     A real worker learns, answers, is killed, resumes and takes a correction. It needs the demo extra.
@@ -47,7 +52,16 @@ def demo(data: str | None, options: "FileOptions", **choices: Any) -> None:
     configure_logs()
     _on_stop_signal(lambda _: sys.exit(1))
     events = sample_events(data, options._replace(label=choices["label"]), MOST_EVENTS) if data else synthetic_tickets()
-    show(events, data, Choices(**choices), say)
+    show(events, data, Choices(**choices), say, serve=serve)
+    program = (
+        "stream-nb"
+        if shutil.which("stream-nb")
+        else shlex.quote(os.path.relpath(Path(sys.executable).parent / "stream-nb"))
+    )
+    say()
+    say("To try your own text, or your own labelled file:")
+    say(f"   {program} demo --serve                    # leaves the worker running, and prints a curl command")
+    say(f"   {program} demo --serve --data FILE.csv")
 
 
 @click.command(epilog=shared.example("check worker.toml"))
@@ -79,7 +93,7 @@ def check(config_path: str, seed: str | None, at: Literal["beginning", "end"] | 
 def run(config_path: str, create_topics: bool, log_format: str, verbose: bool, **start: Any) -> None:
     """Run the worker: learn labels and answer queries.
 
-    It runs until SIGTERM or Ctrl-C, and then takes a snapshot.
+    It runs until SIGTERM or Ctrl-C, and then takes a snapshot. SIGHUP reloads [review] and [output].
     """
     import logging
 
@@ -93,8 +107,17 @@ def run(config_path: str, create_topics: bool, log_format: str, verbose: bool, *
         stop.set()
         log.info("stopping on %s", signal_name)
 
-    _on_stop_signal(give_up_starting)
+    def reload_if_asked() -> None:
+        if hang_ups:
+            hang_ups.clear()
+            process.reload(lambda: Config(config_path).worker())
+
+    hang_ups: list[int] = []
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda number, _: hang_ups.append(number))
+    _on_stop_signal(give_up_starting, hang_up=False)
     configure_logs(log_format, verbose=verbose)
+    show_compiling("in the log")
 
     from stream_nb.config import Config
     from stream_nb.errors import StreamNBError
@@ -105,8 +128,8 @@ def run(config_path: str, create_topics: bool, log_format: str, verbose: bool, *
     try:
         config = Config(config_path)
         process = Process(config.worker(), Start(**start), create=create_topics, reread=config.kafka)
-        _on_stop_signal(stop_working)
-        process.run(stop)
+        _on_stop_signal(stop_working, hang_up=False)
+        process.run(stop, reload_if_asked)
     except StreamNBError as error:
         log.error("%s", error)
         status = 1
@@ -166,7 +189,8 @@ def send(
 @click.option("--to-offset", metavar="N|P:N,...", callback=shared.parse_offsets, help="The offset to stop before.")
 @click.option("--since", metavar="TIME", callback=shared.parse_time, help="Start at this ISO time (UTC if no zone).")
 @click.option("--until", metavar="TIME", callback=shared.parse_time, help="Stop before this time.")
-def replay(config_path: str, out: str, **chosen: Any) -> None:
+@click.option("--model", metavar="NAME", help="Rebuild the model that a prediction names.")
+def replay(config_path: str, out: str, model: str | None, **chosen: Any) -> None:
     """Retrain from the labels topic.
 
     It reads to where the topic ends now. If interrupted, run it again to carry on.
@@ -179,6 +203,11 @@ def replay(config_path: str, out: str, **chosen: Any) -> None:
         if chosen[offset] not in (None, "earliest") and chosen[time] is not None:
             raise click.UsageError(f"give --{offset.replace('_', '-')} or --{time}, not both")
     configure_logs()
+    if model is not None:
+        if any(value is not None for value in chosen.values()):
+            raise click.UsageError("--model says which records to read, so give no other range")
+        _rebuild(Config(config_path).worker(), model, out)
+        return
     settings, stop, faults = Config(config_path).worker(), threading.Event(), 0
     job = Replay(settings, Request(**chosen), out)
     _on_stop_signal(lambda _: stop.set())
@@ -201,3 +230,16 @@ def replay(config_path: str, out: str, **chosen: Any) -> None:
     if job.set_aside:
         complain(f"Set aside {plural(job.set_aside, 'retraction')} of labels from before the start.")
     report_written(snapshot, job.out)
+
+
+def _rebuild(settings: "WorkerSettings", name: str, out: str) -> None:
+    from stream_nb.jobs.rebuild import rebuild
+    from stream_nb.snapshots.format import encode
+    from stream_nb.snapshots.location import snapshot_target
+    from stream_nb.snapshots.storage import Storage
+
+    target = snapshot_target(out, settings.snapshots.options)
+    with progress(settings.topics.labels) as advance:
+        snapshot = rebuild(settings, name, advance)
+    Storage(settings.snapshots.options).write(target, encode(snapshot))
+    report_written(snapshot, target)

@@ -3,8 +3,12 @@
 import datetime
 import json
 import logging
+import sys
+from typing import Literal
 
-from stream_nb.cli.terminal import printable
+from stream_nb.cli.terminal import complain, printable
+
+_COMPILER = "stream_nb.model.kernel_cache"
 
 
 class _Formatter(logging.Formatter):
@@ -33,3 +37,15 @@ def configure_logs(log_format: str = "text", *, verbose: bool = False) -> None:
     client.setLevel(logging.INFO if verbose else logging.WARNING)
     client.addHandler(logging.NullHandler())
     client.propagate = verbose
+
+
+class _Note(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        complain(f"{message[0].upper()}{message[1:]}.")
+
+
+def show_compiling(where: Literal["on a terminal", "in the log"]) -> None:
+    log, in_the_log = logging.getLogger(_COMPILER), where == "in the log"
+    log.handlers, log.propagate = [_Note()] if sys.stderr.isatty() and not in_the_log else [], in_the_log
+    log.setLevel(logging.INFO)

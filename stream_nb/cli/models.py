@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stream_nb.cli import options as shared
-from stream_nb.cli.terminal import complain, plural, say, table
+from stream_nb.cli.terminal import complain, plural, say, say_json, table, waiting
 from stream_nb.errors import StreamNBError
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: boo
     for field in model.fields:
         if not field.size and model.labels_learned == model.all_labels:
             raise InvalidSetting(f"no event has a value for the field {field.name}: check its path in {config_path}")
-    write_snapshot(snapshot := Snapshot(model, config.serving), target, storage)
+    with waiting("Calibrating and saving"):
+        write_snapshot(snapshot := Snapshot(model, config.serving), target, storage)
     report_written(snapshot, target)
 
 
@@ -92,13 +93,15 @@ def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: "FileOpt
     from stream_nb.model.scoring.scorer import SharedScorer
     from stream_nb.serving.predictor import Predictor
     from stream_nb.snapshots.location import read_snapshot
+    from stream_nb.snapshots.naming import model_name
 
     snapshot = read_snapshot(snapshot_url).open()
     model, replace = snapshot.model, msgspec.structs.replace
     given = {name: value for name, value in output.items() if value is not None}
     serving = replace(snapshot.serving, output=replace(snapshot.serving.output, **given))
     files = EventFiles(options, skip_bad_rows=skip_bad_rows, bar=not sys.stdout.isatty())
-    predictor, as_json = Predictor(SharedScorer(model.build_scorer()), serving), Json(model.settings.limits)
+    predictor = Predictor(SharedScorer(model.build_scorer(), lambda: model_name(snapshot)), serving)
+    as_json = Json(model.settings.limits)
     gc.freeze()
     for block, parsed in files.parsed(path, model.settings, serving, labelled=False):
         sources = map(Line, repeat(files.name), map(block.lines.__getitem__, parsed.rows))
@@ -113,9 +116,16 @@ def compile_kernels() -> None:
 
     They are cached until stream_nb is upgraded.
     """
-    from stream_nb.serving.warm_up import warm_up_everything
+    import time
 
-    warm_up_everything()
+    from stream_nb.serving.warm_up import steps_for_everything, warm_up
+
+    began, steps = time.monotonic(), steps_for_everything()
+    for number, (title, settings) in enumerate(steps, 1):
+        complain(f"[{number}/{len(steps)}] {title}")
+        with waiting("Compiling"):
+            warm_up(settings, dated=number == len(steps))
+    complain(f"The kernels are ready, after {time.monotonic() - began:.0f} s.")
 
 
 @click.command(epilog=shared.example("merge march.snb april.snb --out spring.snb"))
@@ -131,8 +141,9 @@ def merge(urls: tuple[str, ...], out: str) -> None:
     from stream_nb.snapshots.storage import shown
 
     target = snapshot_target(out)
-    merged = compatibility.merge(((shown(url), read_snapshot(url)) for url in urls), complain)
-    write_snapshot(merged, target)
+    with waiting("Merging"):
+        merged = compatibility.merge(((shown(url), read_snapshot(url)) for url in urls), complain)
+        write_snapshot(merged, target)
     report_written(merged, target)
     if merged.coverage and (gaps := merged.coverage.gaps()):
         complain(f"It lacks {' and '.join(gaps)}. A worker will refuse it until that is merged in too.")
@@ -140,23 +151,36 @@ def merge(urls: tuple[str, ...], out: str) -> None:
 
 @click.command(epilog=shared.example("inspect state/ --json"))
 @click.argument("snapshot_url", metavar="SNAPSHOT")
-@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+@shared.as_json
+@click.option(
+    "--top",
+    is_flag=False,
+    flag_value=8,
+    type=click.IntRange(1, 1000),
+    metavar="[N]",
+    help="Show each class's N most telling words, or 8.",
+)
 @click.option("--tenant", metavar="NAME", help="Show only this tenant's labels.")
-def inspect(snapshot_url: str, as_json: bool, tenant: str | None) -> None:
+def inspect(snapshot_url: str, as_json: bool, top: int | None, tenant: str | None) -> None:
     """Show a snapshot's digest, classes and offsets.
 
     For a location, it shows the newest snapshot.
     """
-    import msgspec
-
     from stream_nb.snapshots.location import read_snapshot
     from stream_nb.snapshots.summary import summarise
 
-    facts = summarise(read_snapshot(snapshot_url))
+    if top and tenant is not None:
+        raise click.UsageError("--top shows the shared model's words, so leave out --tenant")
+    facts = summarise(stored := read_snapshot(snapshot_url))
+    if top:
+        from stream_nb.evaluation.telling import telling_words
+
+        words = telling_words(stored.open().model, top)
+        facts["telling"] = {name: words.get(name, []) for name in facts["classes"]}
     if tenant is not None and (facts := facts["tenants"].get(tenant)) is None:
         raise StreamNBError(f"the snapshot has no labels of the tenant {tenant!r}")
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(facts)))
+        say_json(facts)
     elif tenant is None:
         _describe(facts)
     else:
@@ -166,6 +190,7 @@ def inspect(snapshot_url: str, as_json: bool, tenant: str | None) -> None:
 
 def _describe(facts: dict[str, Any]) -> None:
     offsets = ", ".join(f"{partition}:{offset}" for partition, offset in (facts["offsets"] or {}).items())
+    say(f"model           {facts['model']}")
     say(f"digest          {facts['digest']}")
     imported = " (counts were imported)" if facts["imported"] else ""
     say(f"labels_learned  {facts['labels_learned']:,}{imported}")
@@ -185,7 +210,14 @@ def _describe(facts: dict[str, Any]) -> None:
         say(f"lacks           {gap}")
     if tenants := facts["settings"].get("tenants"):
         say(f"tenants         {len(facts['tenants']):,} at {tenants['path']}, and {facts['erased_tenants']:,} erased")
-    _most_labels("classes", facts["classes"])
+    if any(facts.get("telling", {}).values()):
+        rows = [[name, f"{count:,}", ", ".join(facts["telling"][name])] for name, count in facts["classes"].items()]
+        say()
+        table(["classes", "labels", "telling words"], rows, left=(0, 2))
+    else:
+        _most_labels("classes", facts["classes"])
+        if "telling" in facts:
+            say("No word stands out. Only text fields without `buckets` keep their words, and categorical ones.")
     _most_labels("tenants", {name: tenant["labels_learned"] for name, tenant in facts["tenants"].items()})
 
 

@@ -14,6 +14,8 @@ Command = Callable[..., None]
 config = click.argument("config_path", metavar="CONFIG")
 out = click.option("--out", required=True, metavar="SNAPSHOT", help="A file, an empty folder or an fsspec URL.")
 create_topics = click.option("--create-topics", is_flag=True, help="Create the config's topics that are missing.")
+yes = click.option("--yes", is_flag=True, help="Do not ask first.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 skip_bad_rows = click.option("--skip-bad-rows", is_flag=True, help="Report bad rows and go on without them.")
 
 
@@ -53,6 +55,23 @@ def column_choices(command: Command) -> Command:
             "--keep", multiple=True, metavar="PATH", help="Use this as a feature, though it would be left out."
         ),
         click.option("--label", metavar="PATH", help="Where the label is, if that is not obvious."),
+    ):
+        command = option(command)
+    return command
+
+
+def stream_options(command: Command) -> Command:
+    """Adds how labels are scored and then learned, as the arguments `step` and `delay`."""
+    for option in (
+        click.option(
+            "--delay", type=click.IntRange(0), default=0, metavar="N", help="Hold each label back for N more events."
+        ),
+        click.option(
+            "--step",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Score N events before learning them. By default 1, growing to 100, or to 10 with a time or a delay.",
+        ),
     ):
         command = option(command)
     return command

@@ -1,24 +1,15 @@
 """Commands that take labels back out of the model."""
 
 import contextlib
-import sys
 
 import click
 
 from stream_nb.cli import options as shared
 from stream_nb.cli.logs import configure_logs
-from stream_nb.cli.terminal import complain, plural, progress, say, table
-from stream_nb.errors import BrokerError, StreamNBError
+from stream_nb.cli.terminal import complain, confirm, plural, progress, say, table
+from stream_nb.errors import BrokerError
 
 _MOST_CLASSES_SHOWN = 20
-_yes = click.option("--yes", is_flag=True, help="Do not ask first.")
-
-
-def _confirm(yes: bool) -> None:
-    if not yes and not sys.stdin.isatty():
-        raise StreamNBError("nothing was done, since there is no terminal to ask on: pass --yes")
-    if not yes and not click.confirm("Go ahead?", err=True):
-        raise StreamNBError("nothing was done")
 
 
 def _parse_where(context: object, option: object, given: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -40,7 +31,7 @@ def _parse_where(context: object, option: object, given: tuple[str, ...]) -> lis
     help="Only those sent from this ISO time on (UTC if no zone).",
 )
 @click.option("--until", metavar="TIME", callback=shared.parse_time, help="Only those sent before this time.")
-@_yes
+@shared.yes
 def undo(config_path: str, where: list[tuple[str, str]], since: int | None, until: int | None, yes: bool) -> None:
     """Retract the labels that match every condition.
 
@@ -70,7 +61,7 @@ def undo(config_path: str, where: list[tuple[str, str]], since: int | None, unti
             say(f"This reverses {plural(plan.restored, 'retraction')}, so that those labels count again.")
         if plan.verdicts:
             say(f"This takes back {plural(plan.verdicts, 'verdict')} from feedback, and restores any before.")
-        _confirm(yes)
+        confirm(yes)
         try:
             job.carry_out(plan)
         except BrokerError as error:
@@ -81,7 +72,7 @@ def undo(config_path: str, where: list[tuple[str, str]], since: int | None, unti
 @click.command(epilog=shared.example("erase worker.toml --tenant acme"))
 @shared.config
 @click.option("--tenant", required=True, metavar="NAME", help="As it is in the events.")
-@_yes
+@shared.yes
 def erase(config_path: str, tenant: str, yes: bool) -> None:
     """Remove a tenant from every replica, for good.
 
@@ -100,7 +91,7 @@ def erase(config_path: str, tenant: str, yes: bool) -> None:
     )
     say(f"This erases the tenant {tenant!r} from every replica, new snapshots, later replays and the feedback store.")
     say(f"{known}. Any that come later are ignored, so the name cannot be used again.")
-    _confirm(yes)
+    confirm(yes)
     erase_tenant(settings, tenant)
     say("Done. Each worker erases it as it reads on, unless its learning is paused. These remain:")
     for remains in what_remains(settings):

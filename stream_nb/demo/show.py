@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import shlex
 import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_nb.config import Config
-from stream_nb.demo.processes import LocalBroker, WorkerProcess, wait_for
+from stream_nb.demo.processes import LocalBroker, WorkerProcess, free_port, wait_for
 from stream_nb.errors import InvalidFile, StreamNBError
 from stream_nb.events.formats import format_for
 from stream_nb.events.parser import Parser
@@ -47,8 +48,8 @@ top = "all"
 Say = Callable[[str], None]
 
 
-def show(events: list[Event], source: str | None, choices: Choices, say: Say) -> None:
-    """`source` names the user's file. Everything happens in a temporary folder."""
+def show(events: list[Event], source: str | None, choices: Choices, say: Say, *, serve: bool) -> None:
+    """`source` names the user's file. Everything happens in a temporary folder. With `serve` it never returns."""
     tables = infer_config(events, source or "the demo", choices).tables
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-nb-demo-")))
@@ -65,6 +66,8 @@ def show(events: list[Event], source: str | None, choices: Choices, say: Say) ->
         demo.crash(labels[len(labels) * 3 // 4 :])
         corrected = demo.correct(queries, answers)
         demo.compare(labels + corrected)
+        if serve:
+            demo.serve(queries[0], own_data=bool(source))
 
 
 class _Demo:
@@ -91,7 +94,7 @@ class _Demo:
         return usable[-held:], usable[:-held][:_MOST_LABELS]
 
     def connect(self) -> None:
-        client, topic = client_for(self._settings.kafka), self._settings.topics.predictions
+        client, topic = client_for(self._settings.kafka), str(self._settings.topics.predictions)
         with client.cluster() as cluster:
             partitions = cluster.describe([topic])[topic].partitions
         self._producer = self._stack.enter_context(client.producer())
@@ -160,6 +163,21 @@ class _Demo:
             raise StreamNBError("the digests differ")
         self._say("   The digests are equal: no label was lost, and none counted twice.")
 
+    def serve(self, example: Event, *, own_data: bool) -> None:
+        self._step("5. The worker starts again, with an HTTP port. From another terminal, try your own text:")
+        address = f"127.0.0.1:{free_port()}"
+        with self._config.open("a", encoding="utf-8") as config:
+            config.write(f'\n[http]\nlisten = "{address}"\npredict = true\n')
+        self._worker.start()
+        self._worker.wait_until_ready()
+        query = project(example, self._fields) if own_data else {"text": "I was charged twice for my order"}
+        self._say("")
+        self._say(f"   curl {address}/predict -d {shlex.quote(json.dumps(query | {self._paths.explain: 3}))}")
+        self._say("")
+        self._say("   Ctrl-C stops it.")
+        self._worker.process.wait()
+        self._worker.require_alive()
+
     def _step(self, title: str) -> None:
         self._say("")
         self._say(title)
@@ -187,7 +205,7 @@ class _Demo:
         for query, name in zip(queries, ids, strict=True):
             place(query, self._paths.id, name)
         self._asked += len(ids)
-        self._send(self._settings.topics.queries, queries)
+        self._send(str(self._settings.topics.queries), queries)
         answers: dict[str, Any] = {}
 
         def all_answered() -> bool:

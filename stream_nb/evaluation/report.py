@@ -1,22 +1,34 @@
 """One self-contained HTML page. The template escapes everything, and the page runs no script."""
 
 import math
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
+import markupsafe
+import msgspec
 import numpy as np
+import tomli_w
 
-from stream_nb.evaluation.figures import coverage, headline
+from stream_nb.evaluation.figures import coverage, headline, number, published, share, uncalibrated
 from stream_nb.evaluation.tally import Tally
-from stream_nb.model.scoring.explanations import explain
-from stream_nb.model.scoring.measures import Outcomes, joined
-from stream_nb.model.scoring.tailoring import tailor
+from stream_nb.evaluation.telling import telling_terms, telling_words
+from stream_nb.events.settings import Serving
+from stream_nb.model.model import Model
+from stream_nb.model.scoring.measures import Outcomes
+from stream_nb.snapshots.naming import settings_name
 
-_MOST_CLASSES, _MOST_TERMS, _MOST_CONFUSIONS = 24, 8, 9
+_MOST_TERMS, _MOST_CONFUSIONS = 8, 9
 _FEWEST_IN_A_BIN = 5
+_MEANINGS = {
+    "too_few_labels": "The model, or a rival class, has few labels",
+    "unknown_input": "It is unlike anything learned",
+    "missing_field": "It lacks something that the model relies on",
+    "low_confidence": "The probability is under the threshold",
+}
 
 
 class Series(NamedTuple):
@@ -37,23 +49,63 @@ class Axis(NamedTuple):
         return cls(title, next(unit * step for step in (1, 1.5, 2.5, 5, 7.5, 10) if unit * step >= value), pattern)
 
 
-def render(tally: Tally, summary: dict[str, Any], title: str, method: str) -> str:
-    published, raw = joined(tally.published), joined(tally.raw)
-    mistakes = [(pair, count) for pair, count in tally.confusions.most_common() if pair[1] not in (None, pair[0])]
-    sizes = Counter[str]()
-    for (truth, _), count in tally.confusions.items():
-        sizes[truth] += count
+def render(tally: Tally, serving: Serving, summary: dict[str, Any], title: str, method: str) -> str:
+    """All but the learning curve is of the settled events."""
+    settled, shown, names = tally.settled, summary.get("settled", summary), list(tally.classes)
+    sizes = {row["class"]: row["events"] for row in shown["by_class"]}
+    wrong = settled[(settled["answer"] != settled["truth"]) & (settled["answer"] >= 0)]
+    mistakes = Counter(zip(wrong["truth"].tolist(), wrong["answer"].tolist(), strict=True)).most_common()
+    judged = settled if settled["known"].any() else tally.scored
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"share": share, "number": number, "name": _breakable, "count": "{:,}".format}
     return environment.from_string(template).render(
         title=title,
         method=method,
         summary=summary,
+        shown=shown,
+        meanings=_MEANINGS,
         headline=headline(summary),
-        charts=[_learning_curve(published), _reliability(published, raw), _coverage(published)],
-        confusions=[(*pair, count, count / sizes[pair[0]]) for pair, count in mistakes[:_MOST_CONFUSIONS]],
+        classes=sorted(shown["by_class"], key=lambda row: 2 if row["recall"] is None else row["recall"]),
+        taken_for={names[truth]: names[answer] for (truth, answer), _ in reversed(mistakes)},
         telling=_telling(tally),
+        charts=[
+            _learning_curve(published(tally.scored)),
+            _reliability(published(judged), uncalibrated(judged)),
+            _coverage(published(judged)),
+        ],
+        confusions=[(names[a], names[b], n, n / sizes[names[a]]) for (a, b), n in mistakes[:_MOST_CONFUSIONS]],
+        settings_name=settings_name(tally.model.settings, serving),
+        config=_config(tally.model, serving),
     )
+
+
+def _breakable(name: str) -> markupsafe.Markup:
+    """A class's name, which may then wrap between its words, as in card_payment_fee or cardPaymentFee."""
+    return markupsafe.Markup("<wbr>").join(re.split(r"(?<=[_./:|])|(?<=[a-z])(?=[A-Z])", name))
+
+
+def _telling(tally: Tally) -> dict[str, list[str]]:
+    """Counts give the best words. Whatever else tells shows in the explanations of the last events."""
+    model = tally.model
+    words = telling_words(model, _MOST_TERMS)
+    if any(words.values()) and not any(field.takes == "numbers" for field in model.settings.fields.values()):
+        return words
+    terms = telling_terms(model, tally.recent, _MOST_TERMS)
+    return {name: terms.get(name) or words.get(name, []) for name in words.keys() | terms.keys()}
+
+
+def _config(model: Model, serving: Serving) -> str:
+    """From the settings and not from the file, so that no secret can be in it."""
+
+    def given(table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {key: given(value) for key, value in table.items() if value not in (None, "", {})}
+
+    of_model = msgspec.to_builtins(model.settings)
+    tables = {"events": serving.events, "model": of_model | {"limits": None, "tenants": None}, "review": serving.review}
+    return tomli_w.dumps(given(msgspec.to_builtins(tables | {"tenants": of_model["tenants"]})), indent=2)
 
 
 def _learning_curve(outcomes: Outcomes) -> dict[str, Any]:
@@ -62,7 +114,7 @@ def _learning_curve(outcomes: Outcomes) -> dict[str, Any]:
     recent = np.diff(wrong[ends - 1], prepend=0) / np.diff(ends, prepend=0)
     return {
         "title": "Learning curve",
-        "note": "The share of wrong answers, in the order of the file.",
+        "note": "The share of wrong answers, from the first event on.",
         "x": Axis.reaching("events scored", len(wrong), "{:,.0f}"),
         "y": Axis.reaching("error", float(recent.max()), "{:.1%}"),
         "series": [
@@ -99,28 +151,3 @@ def _coverage(outcomes: Outcomes) -> dict[str, Any]:
         "y": Axis.reaching("error among them", max(row["error"] for row in rows), "{:.1%}"),
         "series": [Series("as published", "first", [(row["coverage"], row["error"]) for row in rows])],
     }
-
-
-def _name_of(term: dict[str, Any]) -> str:
-    if "ngram" in term:
-        return str(term["ngram"])
-    return f"{term['feature']} = {term['value']}" if isinstance(term["value"], str) else str(term["feature"])
-
-
-def _telling(tally: Tally) -> list[tuple[str, list[str]]]:
-    """For the commonest answers, the n-grams and features that did most for them in recent events."""
-    scorer = tally.model.build_scorer()
-    support: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    answers = Counter[str]()
-    for batch in tally.recent:
-        tailored = tailor(scorer, batch, checked=False)
-        for winner, explanation in zip(tailored.winners(), explain(scorer, batch, _MOST_TERMS), strict=True):
-            if explanation:
-                answers[name := tailored.names[winner]] += 1
-                for term in explanation["terms"]:
-                    if term.keys() & {"ngram", "value"}:  # Any other stands for a whole field.
-                        support[name][_name_of(term)] += term["log_odds"]
-    return [
-        (label, [term[:60] for term, total in Counter(support[label]).most_common(_MOST_TERMS) if total > 0])
-        for label, _ in answers.most_common(_MOST_CLASSES)
-    ]

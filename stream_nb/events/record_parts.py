@@ -26,7 +26,7 @@ class Columns(Protocol):
 def part_column(records: Columns, part: str, wire_format: Format) -> list[Any]:
     if part == "$key":
         return decode_keys(records["key"], wire_format)
-    return list(map(_decode_headers, records["headers"])) if part == "$headers" else records["timestamp"]
+    return list(map(decode_headers, records["headers"])) if part == "$headers" else records["timestamp"]
 
 
 def parts_in(paths: Iterable[str | None]) -> list[str]:
@@ -60,6 +60,6 @@ def id_from_key(key: Any) -> Any:
     return msgspec.json.encode(key, order="sorted").decode() if type(key) in (dict, list) else key
 
 
-def _decode_headers(headers: Iterable[tuple[str, bytes | None]] | None) -> dict[str, str]:
+def decode_headers(headers: Iterable[tuple[str, bytes | None]] | None) -> dict[str, str]:
     """Of two with one name, the last counts. One that is empty is left out, as clients differ on null ones."""
     return {name: as_text(value) for name, value in headers or () if value}

@@ -39,9 +39,9 @@ class FileOptions(NamedTuple):
 class Source:
     """Use it as a context manager: inside, a failure to read is an `InvalidFile`."""
 
-    def __init__(self, path: str, encoding: str = "utf-8") -> None:
+    def __init__(self, path: str, encoding: str = "utf-8", name: str = "") -> None:
         self._path, self._stack = path, contextlib.ExitStack()
-        self.name = "standard input" if path == "-" else path
+        self.name = name or ("standard input" if path == "-" else path)
         self.encoding = encoding
 
     def __enter__(self) -> "Source":

@@ -13,7 +13,7 @@ from stream_nb.jobs.rights import rights_needed
 from stream_nb.serving.decisions import about_stray_thresholds, check_review
 from stream_nb.snapshots.location import Location
 from stream_nb.snapshots.storage import local_path
-from stream_nb.transport import client_for
+from stream_nb.transport import client_for, client_name
 from stream_nb.transport.base import Cluster, Topic, persistently
 from stream_nb.transport.reading import bounds_of, peek
 from stream_nb.worker.feedback.ownership import Ownership
@@ -44,7 +44,11 @@ class Check:
             yield Finding("fail", "broker", str(error))
             return
         who = f" as {kafka.sasl.username}" if kafka.sasl and kafka.sasl.username else ""
-        yield Finding("ok", "broker", f"connected to {kafka.bootstrap_servers} over {kafka.security_protocol}{who}")
+        yield Finding(
+            "ok",
+            "broker",
+            f"connected to {kafka.bootstrap_servers} over {kafka.security_protocol}{who}, with {client_name(kafka)}",
+        )
         yield from self._guarded("topics", self._check_topics)
         if topics.by_id in self._topics:
             yield from self._guarded("join", self._check_join)

@@ -23,10 +23,12 @@ def rights_needed(client: Client, cluster: Cluster, settings: WorkerSettings, *,
     """`joins` says whether this group joins the feedback topic, if there is one."""
     kafka, topics = settings.kafka, settings.topics
     reads, writes = [topics.labels, topics.queries], [topics.predictions, topics.reviews, topics.dead_letters]
-    groups = [kafka.group]
-    prefixes = [kafka.group] if kafka.delivery == "exactly-once" else []
+    groups = [kafka.group] if topics.queries else []
+    prefixes = groups.copy() if kafka.delivery == "exactly-once" else []
     if topics.feedback:
         reads += [topics.by_id, topics.changelog]
+    if topics.feedback and not joins and settings.http and settings.http.predict:
+        writes.append(topics.by_id)
     if topics.feedback and joins:
         reads.append(topics.feedback)
         writes += [topics.labels, topics.by_id, topics.changelog]

@@ -7,10 +7,14 @@ change to a step or a constant that the kernel takes from another.
 import contextlib
 import functools
 import hashlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from numba.core import caching, config
+from numba.core import caching, config, event
+
+log = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -48,3 +52,20 @@ def keyed_on_package() -> Iterator[None]:
         yield
     finally:
         config.CACHE_LOCATOR_CLASSES = before
+
+
+class _FirstCompilation(event.Listener):  # type: ignore[misc]
+    """Logs once that the wait is for the compiler. Numba tells it only of what is not in the cache."""
+
+    has_logged = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.has_logged and started.data["dispatcher"].py_func.__module__.startswith("stream_nb."):
+            self.has_logged = True
+            log.info("compiling kernels. That takes some seconds, once after each install or upgrade")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())

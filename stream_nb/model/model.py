@@ -163,7 +163,7 @@ class Model(Statistics):
             for field, part in zip(self.fields, items, strict=True):
                 if field.shares_tables:
                     field.learn(part, classes, weights, class_count)
-            shared.scorer = self._build_scorer(ready)
+            shared.install(self._build_scorer(ready))
 
     def build_scorer(self) -> Scorer:
         """It is good until the model next learns or merges."""

@@ -129,6 +129,7 @@ class NaiveBayes(base.Classifier):
 
     def _hold(self, snapshot: Snapshot) -> None:
         self._snapshot, self.time = snapshot, snapshot.serving.events.time
+        self._changes_when_held = snapshot.model.changes
         self._waiting, settings = WaitingEvents(snapshot.model, self.time), snapshot.model.settings
         self.tenant, self.pool = (settings.tenants.path, settings.tenants.pool) if settings.tenants else (None, False)
         self.aliases = getattr(self, "aliases", None) or settings.aliases or None
@@ -280,7 +281,10 @@ class NaiveBayes(base.Classifier):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Refit the calibrator and write a snapshot to a file or an fsspec URL."""
-        self._model()
+        model = self._model()
+        if (coverage := self._snapshot.coverage) and model.changes != self._changes_when_held:
+            coverage.seeds.append(model.digest())  # It is no longer what a replay of its offsets would be.
+            self._changes_when_held = model.changes
         write_snapshot(self._snapshot, os.fspath(path))
 
     @property

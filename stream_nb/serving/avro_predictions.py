@@ -58,6 +58,7 @@ SCHEMA = _record(
     source=_record("Source", topic="string", partition="int", offset="long"),
     explanation=["null", _EXPLANATION],
     query=_TEXT,
+    model=_TEXT,
 )
 
 

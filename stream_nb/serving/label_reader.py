@@ -12,6 +12,7 @@ from stream_nb.model.scoring.scorer import SharedScorer
 from stream_nb.serving.continuity import last_records
 from stream_nb.snapshots.coverage import Coverage
 from stream_nb.snapshots.format import Snapshot
+from stream_nb.snapshots.naming import Position
 from stream_nb.transport.base import Offsets, Records
 
 # Labels are learned this many at a time, which bounds how long a query waits for the model.
@@ -26,6 +27,8 @@ class LabelReader:
         self.model: Model = snapshot.model
         self.coverage: Coverage = snapshot.coverage
         self._reader = RecordReader(self.model.settings, snapshot.serving, registry, "labels")
+        # The batch that is being learned, and the model's changes before it.
+        self._in_hand: tuple[Records, Parsed, int] | None = None
 
     @property
     def offsets(self) -> Offsets:
@@ -43,6 +46,25 @@ class LabelReader:
 
     def learn(self, records: Records, parsed: Parsed, shared: SharedScorer | None = None) -> Ints:
         """As `Model.learn`. On `LimitReached` the offsets stop at the label that did not fit, and it names that."""
+        if self.model.changes == self.model.changes_at_fit:
+            self.coverage.calibrated_at = self.coverage.next_offsets
+        self._in_hand = records, parsed, self.model.changes
+        try:
+            return self._learn(records, parsed, shared)
+        finally:
+            self._in_hand = None
+
+    def position(self) -> Position:
+        """How far the statistics have read. In the middle of a batch, that is further than the offsets say."""
+        offsets, model = self.coverage.next_offsets, self.model
+        if self._in_hand and (learned := model.changes - self._in_hand[2]) > 0:
+            records, parsed, _ = self._in_hand
+            if learned < len(parsed.rows) and not model.tenants:  # With tenants, not every label is a change.
+                records = records.take(range(parsed.rows[learned]))
+            offsets |= {partition: records.at(row, "offset") + 1 for partition, row in records.last_rows().items()}
+        return Position(offsets, self.coverage.calibrated_at if model.stale else None)
+
+    def _learn(self, records: Records, parsed: Parsed, shared: SharedScorer | None) -> Ints:
         if parsed.erasures:
             self.model.erase(parsed.erasures, shared)
         try:

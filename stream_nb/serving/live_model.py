@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 from stream_nb.errors import LimitReached
 from stream_nb.events.parser import Parsed
+from stream_nb.events.settings import Serving
 from stream_nb.model.classes import Targets
 from stream_nb.model.kernels import Ints
 from stream_nb.model.scoring.measures import Outcomes, outcomes
 from stream_nb.model.scoring.scorer import SharedScorer
 from stream_nb.model.scoring.tailoring import tailor
 from stream_nb.serving.continuity import require_same_topic
+from stream_nb.serving.decisions import check_review, require_threshold_classes
 from stream_nb.serving.label_reader import LabelReader
 from stream_nb.serving.predictor import Predictor
 from stream_nb.snapshots.coverage import Coverage
 from stream_nb.snapshots.format import encode
 from stream_nb.snapshots.location import Location
+from stream_nb.snapshots.naming import lineage, short_hash
 from stream_nb.transport.base import Offsets, Records, Topic
 
 log = logging.getLogger(__name__)
@@ -28,8 +31,14 @@ _MOST_TENANTS_EVENTS = 5000
 
 
 class Summary(NamedTuple):
-    """`vocabularies` has each field's size. `unanswered_classes` are those to which given priors leave no share."""
+    """`vocabularies` has each field's size. `unanswered_classes` are those to which given priors leave no share.
 
+    `checksum` is of each class's labels, which is quick where the digest is not.
+    """
+
+    name: str
+    offsets: dict[int, int]
+    checksum: str
     labels_learned: int
     class_names: set[str]
     unanswered_classes: int
@@ -66,6 +75,7 @@ class LiveModel:
         self._lock = threading.RLock()
         # True if learning failed halfway, so that the statistics match no offsets.
         self._broken = False
+        self._lineage = lineage(self._model.settings, reader.snapshot.serving, self._coverage)
         self._saved_offsets = {} if self._coverage.accepted_gaps else self._reader.offsets
 
     @property
@@ -81,7 +91,11 @@ class LiveModel:
     def summary(self) -> Summary:
         with self._lock:
             model = self._model
+            counts = zip(model.classes.names, model.classes.counts.tolist(), strict=False)
             return Summary(
+                name=self._name(),
+                offsets=self._coverage.next_offsets,
+                checksum=short_hash([model.all_labels, {name: count for name, count in counts if count}], 8),
                 labels_learned=model.all_labels,
                 class_names=model.class_names(),
                 unanswered_classes=len(model.unanswered_classes()),
@@ -123,6 +137,8 @@ class LiveModel:
             except BaseException as failure:
                 self._broken |= not isinstance(failure, LimitReached)
                 raise
+            finally:
+                self._rename()
             return Learned(hashes, parsed.targets, predicted)
 
     def _test(self, parsed: Parsed) -> Outcomes | None:
@@ -141,6 +157,32 @@ class LiveModel:
         """Move past offsets that hold no label, such as transaction markers."""
         with self._lock:
             self._reader.advance(offsets)
+            self._rename()
+
+    def _name(self) -> str:
+        return f"{self._lineage}@{self._reader.position()}"
+
+    def _rename(self) -> None:
+        if self._shared and self._shared.name != self._name():
+            self._shared.replace(self._shared.scorer)
+
+    def serve_with(self, serving: Serving) -> None:
+        """Take new `review` and `output` settings. Raises `InvalidSetting`, with no change."""
+        with self._lock:
+            model = self._model
+            check_review(model, serving.review)
+            if (classes := model.settings.named_classes) is not None:
+                require_threshold_classes(serving.review, classes)
+            self._reader.snapshot.serving = serving
+            self._lineage = lineage(model.settings, serving, self._coverage)
+            if self._shared and self.predictor:
+                with self._shared.lock:
+                    self._shared.install(self._shared.scorer)
+                    self.predictor.serving = serving
+
+    @property
+    def serving(self) -> Serving:
+        return self._reader.snapshot.serving
 
     def extend_to(self, partitions: int) -> None:
         with self._lock:
@@ -150,7 +192,7 @@ class LiveModel:
         with self._lock:
             self.refit()
             if self._shared is None:
-                self._shared = SharedScorer(self._model.build_scorer())
+                self._shared = SharedScorer(self._model.build_scorer(), self._name)
                 self.predictor = Predictor(self._shared, self._reader.snapshot.serving)
 
     def refit(self, *, only_what_is_due: bool = False) -> None:

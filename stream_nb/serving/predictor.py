@@ -34,9 +34,18 @@ class Prediction(msgspec.Struct, gc=False):
     decision: str
     reason: str | None
     labels_learned: int
+    model: str
     source: Any
     explanation: Any = msgspec.UNSET
     query: Any = msgspec.UNSET
+
+
+class QuerySource(msgspec.Struct, gc=False):
+    """A query that came over HTTP has no topic, the partition -1, and its time in microseconds as its offset."""
+
+    topic: str | None
+    partition: int
+    offset: int
 
 
 class Answers(NamedTuple):
@@ -63,14 +72,20 @@ class Predictor:
     """Any thread may use it. It holds the scorer's lock to score, but not to build the predictions."""
 
     def __init__(self, shared: SharedScorer, serving: Serving) -> None:
-        self._shared, self._serving = shared, serving
+        # `serving` is replaced only under the scorer's lock, since it is part of the model's name.
+        self._shared, self.serving = shared, serving
+
+    @property
+    def model(self) -> str:
+        return self._shared.name
 
     def predict(self, queries: Parsed, sources: Iterable[Any], ids: Sequence[Any] | None = None) -> Predicted:
         """Each of `sources` says where a query came from. With no `ids`, they are those in the events."""
-        ids = values_at(queries.events, self._serving.events.id) if ids is None else ids
-        with self._shared.borrowed() as scorer:
-            answers = answer(scorer, self._serving, queries.events, queries.batch)
-        return Predicted(_predictions(answers, self._serving, queries.events, ids, sources), answers.reasons)
+        ids = values_at(queries.events, self.serving.events.id) if ids is None else ids
+        with self._shared.lock:
+            serving, name = self.serving, self._shared.name
+            answers = answer(self._shared.scorer, serving, queries.events, queries.batch)
+        return Predicted(_predictions(answers, name, serving, queries.events, ids, sources), answers.reasons)
 
 
 def answer(scorer: Scorer, serving: Serving, events: Sequence[Event], batch: Batch) -> Answers:
@@ -135,7 +150,7 @@ def _explain_wanted(scorer: Scorer, serving: Serving, events: Sequence[Event], b
 
 
 def _predictions(
-    answers: Answers, serving: Serving, events: Sequence[Event], ids: Sequence[Any], sources: Iterable[Any]
+    answers: Answers, model: str, serving: Serving, events: Sequence[Event], ids: Sequence[Any], sources: Iterable[Any]
 ) -> list[Prediction]:
     """Built a column at a time: this runs once for every query that the worker answers."""
     names = np.array([*answers.names, None], object)[answers.columns.T].tolist()
@@ -152,6 +167,7 @@ def _predictions(
             _DECISIONS[answers.reasons].tolist(),
             _REASONS[answers.reasons].tolist(),
             answers.labels_learned,
+            repeat(model),
             sources,
         )
     )

@@ -36,7 +36,13 @@ def warm_up(settings: ModelSettings, *, dated: bool) -> None:
     answer(model.build_scorer(), Serving(output=Output(explain=1)), [{}] * _EVENTS, batch)
 
 
-def warm_up_everything() -> None:
-    variants = [variant for kind in KINDS.values() for variant in kind.variants()]
-    fields = {f"field{number}": variant for number, variant in enumerate(variants)}
-    warm_up(ModelSettings(fields=fields, tenants=TenantSettings(path="tenant", pool=True)), dated=True)
+def steps_for_everything() -> list[tuple[str, ModelSettings]]:
+    """Settings that between them use every kernel, each with a title. The last must be `dated`."""
+    by_kind = {
+        name: {f"{name}{number}": variant for number, variant in enumerate(kind.variants())}
+        for name, kind in KINDS.items()
+    }
+    every_field = {name: field for fields in by_kind.values() for name, field in fields.items()}
+    whole = ModelSettings(fields=every_field, tenants=TenantSettings(path="tenant", pool=True))
+    steps = [(f"{name} fields", ModelSettings(fields=fields)) for name, fields in by_kind.items()]
+    return [*steps, ("tenants and the recent memory", whole)]

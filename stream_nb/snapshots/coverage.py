@@ -36,6 +36,8 @@ class Coverage(msgspec.Struct, kw_only=True):
     `partitions` is how many the topic had, and `rejected` counts the bad labels by reason.
     `cuts` has the partitions that a replay began late: at a time in milliseconds, or at an offset (None).
     `marks` say how far a table's first snapshot has got in each partition, for a topic of changes.
+    `seeds` are the digests of the parts of the model that came from no topic.
+    `calibrated_at` is how far the model had read at its last fit, if it has learned labels since.
     """
 
     topic: str
@@ -47,6 +49,8 @@ class Coverage(msgspec.Struct, kw_only=True):
     last_records: dict[int, LastRecord] = {}
     cuts: dict[int, int | None] = {}
     marks: dict[int, str] = {}
+    seeds: list[str] = []
+    calibrated_at: dict[int, int] = {}
 
     @classmethod
     def starting_at(cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]) -> "Coverage":
@@ -126,6 +130,7 @@ class Coverage(msgspec.Struct, kw_only=True):
             last_records=last_records,
             cuts=cuts,
             marks=self.marks | other.marks,
+            seeds=self.seeds + other.seeds,
         )
 
 

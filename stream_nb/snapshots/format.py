@@ -14,6 +14,7 @@ import zstandard
 
 from stream_nb.errors import CorruptSnapshot, SnapshotError
 from stream_nb.events.settings import Serving
+from stream_nb.model.digest import digest_of
 from stream_nb.model.model import Model
 from stream_nb.model.settings import ModelSettings, stored_settings
 from stream_nb.snapshots.coverage import Coverage
@@ -50,6 +51,9 @@ class Snapshot:
     def merge(self, state: dict[str, Any], coverage: Coverage | None, set_aside: dict[str, Any] | None) -> None:
         """Add another snapshot's parts. Two parts of one topic give the sum of all their records."""
         merged = self.coverage.merged(coverage) if self.coverage and coverage else self.coverage or coverage
+        if merged and not (self.coverage and coverage):
+            seed = self.model.digest() if coverage else digest_of(state["statistics"])
+            merged = msgspec.structs.replace(merged, seeds=[*merged.seeds, seed])
         retractions = list(filter(None, (self.set_aside, set_aside))) if self.coverage and coverage else []
         if retractions:  # On a copy, since a later step may not fit.
             trial = Model.from_state(state, self.model.settings)

@@ -12,7 +12,7 @@ from typing import Any
 
 from stream_nb.errors import CorruptSnapshot, SnapshotError
 from stream_nb.snapshots.format import HEAD_BYTES, Snapshot, Stored, decode, encode, is_snapshot
-from stream_nb.snapshots.storage import Storage, shown
+from stream_nb.snapshots.storage import Storage, local_path, shown
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,10 @@ class Location:
             )
         return None
 
+    def start(self) -> Stored | None:
+        """The snapshot that the model began with."""
+        return self._first_whole([START]) if START in self._storage.names(self._url) else None
+
     def begin(self, snapshot: Snapshot) -> bool:
         """Record where the model starts. False if another replica has already done so."""
         try:
@@ -93,6 +97,13 @@ def _own(names: list[str]) -> list[str]:
     """Those that workers wrote, newest first."""
     numbered = sorted(filter(_NUMBERED.fullmatch, names), reverse=True)
     return [*numbered, START] if START in names else numbered
+
+
+def holds_a_snapshot(url: str) -> bool:
+    """Whether it is for `read_snapshot`, where a config might have been given instead."""
+    if (path := local_path(url)) is None or path.is_dir() or path.suffix == ".snb":
+        return True
+    return path.is_file() and is_snapshot(Storage().read(url, HEAD_BYTES))
 
 
 def read_snapshot(url: str, options: Mapping[str, Any] | None = None) -> Stored:

@@ -5,6 +5,7 @@ from typing import Any
 from stream_nb.model.digest import digest_of
 from stream_nb.model.labels import natural_order
 from stream_nb.snapshots.format import Stored
+from stream_nb.snapshots.naming import name_of
 
 
 def summarise(stored: Stored) -> dict[str, Any]:
@@ -21,8 +22,11 @@ def summarise(stored: Stored) -> dict[str, Any]:
         for name, tenant in tenants.items()
     }
     unpooled = [] if stored.settings.tenants and stored.settings.tenants.pool else by_tenant.values()
+    digest, (changes, at_fit) = digest_of(state["statistics"]), state["changes"]
+    stale = changes != at_fit and stored.settings.calibration != "none" and not state["imported"]
     return {
-        "digest": digest_of(state["statistics"]),
+        "model": name_of(stored.settings, stored.serving, coverage or digest, stale=stale),
+        "digest": digest,
         "labels_learned": sum(classes.values()) + sum(tenant["labels_learned"] for tenant in unpooled),
         "classes": {name: classes[name] for name in sorted(classes, key=natural_order)},
         "tenants": by_tenant,

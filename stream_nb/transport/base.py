@@ -87,6 +87,11 @@ class Records:
             return self
         return Records([self._raw[row] for row in rows], self._getters)
 
+    @staticmethod
+    def gathered(places: Sequence[tuple["Records", int]]) -> "Records":
+        """At least one record, each given as a row of a batch from the same client."""
+        return Records([records._raw[row] for records, row in places], places[0][0]._getters)
+
     def last_rows(self) -> dict[int, int]:
         """The row of each partition's last record, for records of one topic."""
         return dict(zip(self["partition"], range(len(self)), strict=True))

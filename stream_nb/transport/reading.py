@@ -1,10 +1,14 @@
 """Read parts of a topic, outside any group."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import heapq
+from collections.abc import Generator, Iterator, Mapping
+from itertools import accumulate, count, islice, repeat
+from operator import itemgetter
 from typing import NamedTuple
 
 from stream_nb.errors import BrokerError
-from stream_nb.transport.base import Client, Records, Topic
+from stream_nb.transport.base import MAX_POLL_RECORDS, MAX_SLICE_BYTES, Client, Records, Topic
 
 ByPartition = dict[int, int]
 
@@ -47,7 +51,9 @@ def read_between(
             for (_, partition), position in consumer.positions().items():
                 if position > reached[partition]:
                     reached[partition], moved = min(position, ends[partition]), client.clock.monotonic()
+            paused = client.clock.monotonic()
             yield records, dict(reached)
+            moved += client.clock.monotonic() - paused  # The caller's time is not Kafka's.
 
 
 def peek(client: Client, name: str, topic: Topic, each: int, *, newest: bool) -> Iterator[Records]:
@@ -56,3 +62,37 @@ def peek(client: Client, name: str, topic: Topic, each: int, *, newest: bool) ->
     starts = {p: max(offset, ends[p] - each) if newest else offset for p, offset in first.items()}
     ends = {p: min(end, starts[p] + each) for p, end in ends.items()}
     return (records for records, _ in read_between(client, name, starts, ends) if records)
+
+
+def read_in_time_order(client: Client, name: str, starts: ByPartition, ends: ByPartition) -> Iterator[Records]:
+    """Each partition's records stay in their order. Between partitions, the earlier timestamp comes first.
+
+    It holds a consumer and about one poll for each partition.
+    """
+    with contextlib.ExitStack() as stack:
+        readers = [
+            stack.enter_context(contextlib.closing(_timed(client, name, partition, start, ends[partition])))
+            for partition, start in sorted(starts.items())
+        ]
+        merged = heapq.merge(*readers, key=itemgetter(0))
+        while batch := list(_up_to_a_slice(merged)):
+            yield Records.gathered(batch)
+
+
+def _timed(
+    client: Client, name: str, partition: int, start: int, end: int
+) -> Generator[tuple[int, int, Records, int], None, None]:
+    """For each record: the latest timestamp so far, its size, its batch and its row."""
+    latest = 0
+    for records, _ in read_between(client, name, {partition: start}, {partition: end}):
+        times = list(accumulate(records["timestamp"], max, initial=latest))
+        sizes, latest = (len(value or b"") for value in records["value"]), times[-1]
+        yield from zip(times[1:], sizes, repeat(records), count())
+
+
+def _up_to_a_slice(timed: Iterator[tuple[int, int, Records, int]]) -> Iterator[tuple[Records, int]]:
+    total = 0
+    for _, size, records, row in islice(timed, MAX_POLL_RECORDS // 2):
+        yield records, row
+        if (total := total + size) > MAX_SLICE_BYTES:
+            return

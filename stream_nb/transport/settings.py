@@ -30,7 +30,7 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
     bootstrap_servers: str
     group: str
     instance_id: str | None = None
-    client: Literal["kafka-python", "confluent"] = "kafka-python"
+    client: Literal["kafka-python", "confluent"] | None = None
     delivery: Literal["at-least-once", "exactly-once"] = "at-least-once"
     timeout_seconds: float = 10.0
     tls: Tls | None = None

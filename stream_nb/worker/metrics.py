@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from stream_nb.clock import Clock
+from stream_nb.model.kernels import Ints
 from stream_nb.model.scoring.measures import Outcomes
 from stream_nb.serving.decisions import REASONS
 from stream_nb.serving.live_model import Summary
@@ -42,9 +44,9 @@ class Metrics:
 
         self.labels = counter("labels", "Labelled events learned or retracted by this process.")
         decisions = counter("predictions", "Queries answered.", "decision", "reason")
-        self.predictions = {
-            reason: decisions.labels("review" if reason else "accept", reason or "none") for reason in REASONS
-        }
+        self._predictions = [decisions.labels("review" if why else "accept", why or "none") for why in REASONS]
+        self.http_requests = counter("http_requests", "Requests for /predict.", "status")
+        self.reload_failures = counter("reload_failures", "Configs that SIGHUP could not load.")
         self.dead_letters = counter("dead_letters", "Records refused.", "topic", "reason")
         self.feedback = counter("feedback", "Feedback joined to a query.", "outcome")
         self.broker_errors = counter("broker_errors", "Failures after which a stage reconnected.", "stage")
@@ -86,6 +88,11 @@ class Metrics:
             if topic:
                 for reason in reasons:
                     self.dead_letters.labels(topic, reason)
+
+    def count_predictions(self, reasons: Ints) -> None:
+        for counter, count in zip(self._predictions, np.bincount(reasons).tolist(), strict=False):
+            if count:
+                counter.inc(count)
 
     def describe_model(self, summary: Summary) -> None:
         self._learned.set(summary.labels_learned)

@@ -57,6 +57,7 @@ def open_start(settings: WorkerSettings, client: Client, location: Location, top
                 "--start end if it does, or --start beginning if all its labels are new to the model"
             )
         snapshot.coverage = _choose_start(client, name, topic, start)
+        snapshot.coverage.seeds = [snapshot.model.digest()] if stored else []
     elif start.at and not location.has_begun():
         raise SnapshotError(f"the snapshot in {source} has its own offsets: leave out --start")
     elif not location.has_begun():

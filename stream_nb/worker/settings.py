@@ -1,5 +1,6 @@
 """Everything that a command which talks to Kafka is configured with."""
 
+import ipaddress
 import re
 from typing import Any
 
@@ -19,8 +20,8 @@ from stream_nb.transport.settings import KafkaSettings
 
 class Topics(Settings, frozen=True, kw_only=True):
     labels: str
-    queries: str
-    predictions: str
+    queries: str | None = None
+    predictions: str | None = None
     dead_letters: str
     feedback: str | None = None
     reviews: str | None = None
@@ -33,6 +34,9 @@ class Topics(Settings, frozen=True, kw_only=True):
                 require(legal, role, "a name of letters, digits, '.', '_' and '-'", name)
                 require(name not in seen or role == "queries", role, "a topic of its own", name)
                 seen.add(name)
+        require(self.predictions or not self.queries, "predictions", "given with queries", self.predictions)
+        for role in ("predictions", "reviews"):
+            require(self.queries or not getattr(self, role), "queries", f"given with {role}", self.queries)
 
     @property
     def by_id(self) -> str:
@@ -100,12 +104,28 @@ class Feedback(Settings, frozen=True, kw_only=True):
         return list(dict.fromkeys(filter(None, [self.source, *self.keep])))
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class Http(Settings, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:9464"
+    predict: bool = False
+    token: str | None = None
 
     def __post_init__(self) -> None:
         port = self.listen.rpartition(":")[2]
         require(port.isdecimal() and int(port) < 65536, "listen", "host:port, or a port", self.listen)
+        if self.token is not None:
+            require(re.fullmatch(r"[!-~]+", self.token), "token", "ASCII text with no spaces", "...")
+        elif self.predict and not _is_loopback(self.address[0]):
+            raise InvalidSetting(f"token is required with predict on {self.listen}, which other machines can reach")
+
+    def __repr__(self) -> str:
+        return f"Http({self.listen})"
 
     @property
     def address(self) -> tuple[str, int]:
@@ -157,6 +177,11 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
     def query_reader(self) -> RecordReader:
         role: Role = "unlabelled" if self.topics.queries == self.topics.labels else "queries"
         return RecordReader(self.model, self.serving, self.registry, role)
+
+    def with_serving(self, serving: Serving) -> "WorkerSettings":
+        """Raises `InvalidSetting`."""
+        keys: dict[str, Any] = msgspec.structs.asdict(self) | {"serving": serving}
+        return WorkerSettings(**keys)
 
     def following(self, snapshot: Snapshot) -> "WorkerSettings":
         """With the rules of the model that a worker has opened, where the config names none."""

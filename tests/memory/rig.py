@@ -9,9 +9,10 @@ from stream_nb.cli.kafka import run
 from stream_nb.config import Config
 from stream_nb.demo.processes import wait_for
 from stream_nb.snapshots.location import Location
-from stream_nb.transport import kafka_python
+from stream_nb.transport import confluent, kafka_python
 from stream_nb.worker.metrics import Metrics
 from stream_nb.worker.resuming import Start
+from stream_nb.worker.stages.reporting import Reporting
 from tests.memory.broker import Broker
 from tests.memory.client import MemoryClient
 from tests.memory.replica import Replica
@@ -61,6 +62,10 @@ class MemoryWorker(Observed, logging.Handler):
         problem = {"/readyz": worker.why_not_ready, "/healthz": worker.why_unhealthy}[path]()
         return 503 if problem else 200, f"{problem or 'ok'}\n"
 
+    def report(self):
+        """Leave the note that `status` reads."""
+        Reporting(self.replica.worker.context, self.replica.worker.status).turn()
+
     def wait_for_log(self, text):
         wait_for(lambda: self._rig.let_workers_run() or text in self.log or self.require_alive(), repr(text))
 
@@ -82,11 +87,12 @@ class MemoryWorker(Observed, logging.Handler):
 
 
 class MemoryRig(Rig):
-    """Commands reach its broker too: it takes the place of kafka-python."""
+    """Commands reach its broker too: it takes the place of both clients."""
 
     def __init__(self, folder, monkeypatch):
         self.broker = Broker()
         monkeypatch.setattr(kafka_python, "KafkaPythonClient", lambda settings, _: MemoryClient(settings, self.broker))
+        monkeypatch.setattr(confluent, "ConfluentClient", kafka_python.KafkaPythonClient)
         monkeypatch.chdir(folder)
         super().__init__("memory:9092", "kafka-python", folder)
 

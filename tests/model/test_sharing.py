@@ -49,7 +49,8 @@ def test_every_answer_comes_from_a_whole_number_of_batches(fields):
     def score():
         while True:
             last = done.is_set()
-            with shared.borrowed() as scorer:
+            with shared.lock:
+                scorer = shared.scorer
                 assert scorer.probabilities(probe).tobytes() == expected[scorer.facts.labels_learned]
             if last:
                 return scorer.facts.labels_learned

@@ -226,7 +226,7 @@ class Schedule:
     def _check(self):
         expected = one_pass([json.loads(r.value) for r in self.broker.committed("labels") if r.value != JUNK])
         for replica in self.replicas:
-            assert replica.worker._live._model.digest() == expected, "a model differs from one pass over the labels"
+            assert replica.worker.live._model.digest() == expected, "a model differs from one pass over the labels"
             replica.stop()
         if not self.faults["truncation"]:  # After one, a snapshot that will be refused may have read further.
             for replica in self.replicas:

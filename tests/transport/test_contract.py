@@ -280,7 +280,9 @@ def test_every_error_of_the_protocol_is_retried_or_refused_as_its_cause_deserves
 
 
 def test_text_that_is_no_number_is_refused_by_its_options_name():
-    settings = KafkaSettings(bootstrap_servers="127.0.0.1:1", group="g", options={"session_timeout_ms": "soon"})
+    settings = KafkaSettings(
+        bootstrap_servers="127.0.0.1:1", group="g", client="kafka-python", options={"session_timeout_ms": "soon"}
+    )
     with pytest.raises(InvalidSetting, match=r"kafka\.options\.session_timeout_ms must be a number"):
         client_for(settings)
 

@@ -39,7 +39,8 @@ def test_the_worker_agrees_with_train_and_predict(rig, cli):
     assert sum(rig.snapshot()["offsets"].values()) == 2500
     for answer, expected in zip(answers, cli("predict", "m.snb", queries).rows, strict=True):
         assert answer.pop("source").keys() == {"topic", "partition", "offset"}
-        assert answer | {"source": expected["source"]} == expected
+        assert answer | {"source": expected["source"], "model": expected["model"]} == expected
+        assert answer["model"][:8] == expected["model"][:8]
     assert answers[0]["calibrated"]
     assert (len(rig.read("predictions")), rig.uncommitted()) == (500, 0)
 
@@ -59,6 +60,7 @@ def test_from_an_empty_model_to_a_calibrated_one(rig):
     (record,) = rig.records("reviews", 1)
     assert (record["key"], record["headers"]["trace"]) == (b"k", b"t1")
     assert json.loads(record["value"]) == {
+        "model": "e7007fe1@0.0.0",
         "id": 7, "label": None, "probability": None, "probabilities": {}, "calibrated": False,
         "decision": "review", "reason": "too_few_labels", "labels_learned": 0,
         "source": {"topic": rig.topic("queries"), "partition": 2, "offset": 0},
@@ -183,7 +185,10 @@ def test_a_full_model_pauses_learning_and_resumes_with_nothing_lost(rig):
     rig.send("labels", events, partition=1)
     worker = rig.launch(model={"limits": {"ngrams": 100}})
     worker.wait_for_log("answering with only 100 labels")
-    assert worker.get("/readyz") == (503, "learning paused before it had caught up with the labels\n")
+    assert worker.get("/readyz") == (
+        503,
+        "learning paused before it had caught up with the labels: 100 of 300 offsets (33%)\n",
+    )
     assert worker.metric("ready") == 0
     assert (
         "learning is paused: field 'text' has reached model.limits.ngrams, 100 at partition 1 offset 100" in worker.log

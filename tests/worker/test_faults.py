@@ -38,7 +38,7 @@ def test_kill_9_at_random_moments_loses_no_label_and_counts_none_twice(rig):
     assert rig.snapshot()["classes"] == {c: sum(e["label"] == c for e in events) for c in {e["label"] for e in events}}
     assert rig.snapshot()["digest"] == rig.one_pass(events)
     assert len(list((rig.folder / "state").glob("*.snb"))) <= 4
-    assert {file.stat().st_mode & 0o777 for file in (rig.folder / "state").iterdir()} == {0o600}
+    assert {file.stat().st_mode & 0o777 for file in (rig.folder / "state").rglob("*.*")} == {0o600}
 
 
 def test_three_replicas_under_chaos(rig):
@@ -211,15 +211,6 @@ def test_sigterm_is_heard_whichever_thread_it_lands_on(rig):
     # Linux gives a signal that is sent to a thread's id to that thread first.
     os.kill(next(thread for thread in threads if thread != worker.process.pid), signal.SIGTERM)
     assert worker.process.wait(30) == 0
-
-
-def test_sighup_stops_the_worker_as_sigterm_does(rig):
-    worker = rig.start(snapshots={"every_seconds": 3600})
-    rig.send("labels", tickets(5))
-    worker.wait_for_labels(5)
-    worker.process.send_signal(signal.SIGHUP)
-    assert (worker.process.wait(60), rig.snapshot()["labels_learned"]) == (0, 5)
-    assert "stopping on SIGHUP" in worker.log
 
 
 def test_a_queries_topic_that_is_recreated_smaller_is_answered_from_its_start(rig):

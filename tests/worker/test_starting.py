@@ -1,12 +1,16 @@
 """A worker never starts with a silently wrong model. `check` gives the same verdicts sooner."""
 
+import importlib.util
 import threading
 
 import pytest
 
 from stream_nb.config import Config
 from stream_nb.demo.processes import free_port
+from stream_nb.errors import InvalidSetting
 from stream_nb.snapshots.location import Location
+from stream_nb.transport import client_for
+from stream_nb.transport.settings import KafkaSettings
 from stream_nb.worker.resuming import Start, resume
 from tests.commands import write
 from tests.rig import tickets
@@ -159,3 +163,35 @@ def test_a_compacted_labels_topic_is_refused(rig, cli):
     config = rig.config(topics={"labels": rig.topic("compacted")})
     assert "is compacted" in complaint(cli, config)
     assert "is compacted" in cli("replay", config, "--out", "m.snb", status=1).err
+
+
+def test_with_no_client_named_confluent_is_used_if_it_is_installed(monkeypatch):
+    def client(**options):
+        return client_for(KafkaSettings(bootstrap_servers="127.0.0.1:1", group="g", options=options))
+
+    assert type(client(**{"linger.ms": 5})).__name__ == "ConfluentClient"
+    with pytest.raises(InvalidSetting, match=r'kafka-python.s spelling.*set kafka.client = "kafka-python"'):
+        client(session_timeout_ms=30_000)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert type(client(session_timeout_ms=30_000)).__name__ == "KafkaPythonClient"
+    with pytest.raises(InvalidSetting, match=r"confluent's spelling.*fast extra"):
+        client(**{"linger.ms": 5})
+
+
+@pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
+def test_replicas_change_their_client_one_by_one(rig, delivery):
+    rig.create("feedback")
+    rig.configure(kafka={"delivery": delivery}, topics={"feedback": rig.topic("feedback")})
+    other, asked = {"confluent": "kafka-python", "kafka-python": "confluent"}[rig.client_name], []
+    replicas = {name: rig.start("--create-topics", replica=name) for name in "ab"}
+    for name in ("a", "b", None):
+        asked += (queries := [ticket | {"id": f"{name}{n}"} for n, ticket in enumerate(tickets(60))])
+        rig.send("queries", queries)
+        rig.send("feedback", [{"id": query["id"], "label": query["label"]} for query in queries])
+        if name:
+            assert replicas[name].stop() == 0
+            replicas[name] = rig.start(replica=name, kafka={"client": other})
+            assert f"the Kafka client is {other}" in replicas[name].log
+        rig.answers([query["id"] for query in asked])
+    rig.wait_for_snapshot("digest", rig.one_pass(asked))
+    assert len(rig.read("predictions")) == len(asked) or delivery == "at-least-once"

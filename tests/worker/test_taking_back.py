@@ -67,7 +67,8 @@ def test_each_tenant_is_answered_with_its_own_classes_as_predict_would(rig, cli)
         in cli("train", rig.config(), write("e.jsonl", events), "--out", rig.folder / "m.snb").out
     )
     printed = cli("predict", rig.folder / "m.snb", write("q.jsonl", queries)).rows
-    assert [each | {"source": None} for each in printed] == [each | {"source": None} for each in found]
+    elsewhere = {"source": None, "model": None}
+    assert [each | elsewhere for each in printed] == [each | elsewhere for each in found]
     assert cli("inspect", rig.folder / "m.snb", "--tenant", "b", "--json").json["labels_learned"] == 5
     by_tenant = cli("evaluate", rig.config(), "e.jsonl", "--json", "--report", "r.html").json["tenants"]
     assert [(each["tenant"], each["events"]) for each in by_tenant] == [(None, 300), ("a", 120), ("b", 5)]
@@ -199,7 +200,7 @@ def said(label, source, user):
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("order", itertools.permutations(range(4)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
 def test_a_rule_never_overturns_a_person_and_undoing_restores_the_verdict_before(rig, cli, order):
     with_feedback(rig, source="by", precedence=["admin", "user", "rule"], keep=["user"])
     start(rig)

@@ -129,6 +129,10 @@ class Field(abc.ABC):
         held = self.held
         return getattr(self.limits, self.key_limit) - max(held.keys, held.long_key_bytes // BYTES_PER_KEY + 1)  # type: ignore[no-any-return]
 
+    def telling(self, most: int) -> dict[int, list[tuple[float, str]]]:
+        """By class number, the words or values that say most for it, with their scores. Not every kind keeps any."""
+        return {}
+
     def ngram_totals(self, class_count: int) -> Ints:
         """How many n-grams each class has."""
         return np.zeros(class_count, np.int64)

@@ -19,6 +19,7 @@ from stream_nb.model.tables.bags import Bags
 from stream_nb.model.tables.counts import CountArrays, Counts, log_count, spread_row, stored_cells
 from stream_nb.model.tables.keys import KeyBatch, by_fingerprint, keys_from
 from stream_nb.model.tables.sizes import Size, StoredSize
+from stream_nb.model.tables.telling import telling_keys
 from stream_nb.settings import require_positive
 
 
@@ -103,6 +104,15 @@ class CategoricalField(TabularField):
 
     def scorer(self, active: Ints) -> "CategoricalScorer":
         return CategoricalScorer(self, active, self._table, self._feature_of)
+
+    def telling(self, most: int) -> dict[int, list[tuple[float, str]]]:
+        def spelled(key: bytes) -> str:
+            name, value = _name_and_value(key)
+            return f"{name or self.name} = {value}"
+
+        return {
+            c: [(score, spelled(key)) for score, key in keys] for c, keys in telling_keys(self._table, most).items()
+        }
 
     def bags(self, items: Categories) -> Bags:
         return Bags(items.offsets, items.keys.fingerprints)

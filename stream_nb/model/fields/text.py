@@ -20,6 +20,7 @@ from stream_nb.model.tables.bags import Bags
 from stream_nb.model.tables.counts import POSITIVES, Counts, stored_cells
 from stream_nb.model.tables.keys import by_fingerprint
 from stream_nb.model.tables.sizes import Size, StoredSize
+from stream_nb.model.tables.telling import telling_keys
 from stream_nb.model.text.familiarity import add_familiarity, single_characters
 from stream_nb.model.text.ngrams import Grams, Mode, Splitter
 from stream_nb.settings import require, require_one_of, require_positive, require_whole
@@ -168,6 +169,14 @@ class TextField(Field):
             return None
         return value, (len(value) + self._padding) * self._keys_a_character
 
+    def telling(self, most: int) -> dict[int, list[tuple[float, str]]]:
+        found = {} if self.settings.buckets else telling_keys(self.table, most)
+        return {number: [(score, self.spelled(key)) for score, key in keys] for number, keys in found.items()}
+
+    def spelled(self, ngram: bytes) -> str:
+        text = ngram.decode(errors="backslashreplace")
+        return unicodedata.normalize("NFC", text) if self.settings.mode == "word" else text
+
     def ngram_totals(self, class_count: int) -> Ints:
         return self.table.totals[0, :class_count]
 
@@ -289,9 +298,7 @@ class TextScorer(FieldScorer):
         items = found.grams
 
         def describe(index: int) -> dict[str, Any]:
-            gram = items.ngram(index).decode(errors="backslashreplace")
-            composed = self._field.settings.mode == "word"
-            return {"ngram": unicodedata.normalize("NFC", gram) if composed else gram}
+            return {"ngram": self._field.spelled(items.ngram(index))}
 
         identities = (items.fingerprints % np.uint64(2**31 - 1)).astype(np.int64)
         return Contributions(items.offsets, np.zeros(len(identities)), identities, describe)

@@ -1,6 +1,5 @@
 """A model as it stood at one moment, ready to score. Scoring writes nothing, so threads may share a scorer."""
 
-import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -180,18 +179,17 @@ class Scorer:
 
 
 class SharedScorer:
-    """The current scorer of a model that one thread changes while others score."""
+    """The current scorer of a model that one thread changes while others score, and what that model is called."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
+    def __init__(self, scorer: Scorer, namer: Callable[[], str] = str) -> None:
+        self.scorer, self.name, self._namer = scorer, namer(), namer
         # Held to score, to change the tables that the scorer reads, and to replace it.
         self.lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def borrowed(self) -> Iterator[Scorer]:
-        with self.lock:
-            yield self.scorer
+    def install(self, scorer: Scorer) -> None:
+        """With the lock held."""
+        self.scorer, self.name = scorer, self._namer()
 
     def replace(self, scorer: Scorer) -> None:
         with self.lock:
-            self.scorer = scorer
+            self.install(scorer)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from stream_nb.transport.base import Topic
 from stream_nb.worker.runtime.stage import Context, Progress, Stage
@@ -9,13 +10,20 @@ from stream_nb.worker.runtime.stage import Context, Progress, Stage
 log = logging.getLogger(__name__)
 
 
+class FeedbackStages(NamedTuple):
+    """Where another group, the `owner`, joins the topic there are no stages, and its progress is `watched`."""
+
+    stages: list[Stage]
+    watched: list[Progress]
+    owner: str | None
+
+
 def feedback_stages(
     context: Context, found: Mapping[str, Topic], erased: Callable[[], frozenset[bytes]]
-) -> tuple[list[Stage], list[Progress]]:
-    """The stages to run. Where another group joins the topic there are none, and its progress is watched."""
+) -> FeedbackStages:
     topics = context.settings.topics
     if not topics.feedback:
-        return [], []
+        return FeedbackStages([], [], None)
     from stream_nb.worker.feedback.joining import Joining  # noqa: PLC0415
     from stream_nb.worker.feedback.ownership import Ownership  # noqa: PLC0415
     from stream_nb.worker.feedback.routing import Routing  # noqa: PLC0415
@@ -23,9 +31,8 @@ def feedback_stages(
     ownership = Ownership(context.client, context.settings, found)
     if ownership.claim():
         routing = Routing(context, found, erased)
-        return [routing, Joining(context, found, routing)], []
+        return FeedbackStages([routing, Joining(context, found, routing)], [], ownership.owner)
     log.warning("%s", ownership.explanation())
     theirs = Progress("routing", [topics.feedback], group=f"{ownership.owner}.routing")
     theirs.blocked_by = ownership.explanation()
-    watched = [theirs] if ownership.owner else []
-    return [], watched
+    return FeedbackStages([], [theirs] if ownership.owner else [], ownership.owner)

@@ -14,7 +14,7 @@ from stream_nb.model.classes import require_allowed
 from stream_nb.model.columns.tenants import tenant_name
 from stream_nb.model.labels import label_text, scalar_text
 from stream_nb.model.rules import NEWEST_RULES, class_name
-from stream_nb.worker.feedback.routed import Revision
+from stream_nb.worker.feedback.routed import HTTP_PARTITION, Revision
 from stream_nb.worker.settings import Feedback, WorkerSettings
 
 MAX_ID_LENGTH = 1024
@@ -122,11 +122,13 @@ def _named_query(event: Event, path: str | None) -> tuple[int, int] | None:
     partition, offset = (value_at(event, f"{path}.{key}") for key in ("partition", "offset"))
     if partition is None and offset is None and isinstance(value_at(event, path), dict | None):
         return None
-    if not all(
-        type(number) in (int, float) and 0 <= number < 2**63 and number % 1 == 0 for number in (partition, offset)
-    ):
+    if not (_is_whole(partition, HTTP_PARTITION) and _is_whole(offset, 0)):
         raise InvalidEvent(f"{path} must be a prediction's source, with its partition and offset")
     return int(partition), int(offset)
+
+
+def _is_whole(number: Any, least: int) -> bool:
+    return type(number) in (int, float) and least <= number < 2**63 and number % 1 == 0
 
 
 def id_text(given: Any) -> str | None:

@@ -12,6 +12,8 @@ from stream_nb.worker.runtime.dead_letters import Original
 from stream_nb.worker.settings import Feedback
 
 Revision = int | float | str | None
+# Stands for the partition of a query that came over HTTP.
+HTTP_PARTITION = -1
 
 
 class Stamp(msgspec.Struct, array_like=True, gc=False):

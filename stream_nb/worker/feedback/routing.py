@@ -1,13 +1,14 @@
 """The stage that repartitions queries and feedback by id, however their producers keyed them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
-from stream_nb.events.parser import Fault
+from stream_nb.events.parser import Fault, Parsed
 from stream_nb.events.paths import content_of, counted_paths, place
 from stream_nb.events.record_parts import parts_in
 from stream_nb.transport.base import Messages, Partition, Records, Topic
@@ -17,10 +18,31 @@ from stream_nb.worker.feedback.timestamps import TimestampCheck
 from stream_nb.worker.runtime.dead_letters import Original, dead_letters_for, record_size
 from stream_nb.worker.runtime.group_stage import GroupStage
 from stream_nb.worker.runtime.stage import Context
+from stream_nb.worker.settings import WorkerSettings
 
 _SLICE = 10_000
 # A record's row, its id's key, and what to pass on.
 _Routed = tuple[int, bytes, Query | Verdict]
+
+
+class QueryContents:
+    """What the join remembers of a query: its id, and all that a label made from it must have."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        events = settings.serving.events
+        self._format = format_for(events.format, settings.model.limits)
+        self._paths = [*counted_paths(settings.model), *filter(None, [events.time])]
+        self._id_path = None if parts_in([events.id]) else events.id
+
+    def of(self, queries: Parsed, ids: Sequence[Any]) -> Iterator[tuple[int, bytes, bytes]]:
+        """The position, key and content of each query that has an id."""
+        tenants = queries.batch.tenants or [None] * len(ids)
+        for at, (event, name, tenant) in enumerate(zip(queries.events, map(id_text, ids), tenants, strict=True)):
+            if name:
+                content = content_of(event, self._paths)
+                if self._id_path:
+                    place(content, self._id_path, name)
+                yield at, key_for(name, tenant), self._format.encode(content)
 
 
 class Routing(GroupStage):
@@ -32,12 +54,11 @@ class Routing(GroupStage):
         """`erased` gives the keys of the tenants that have been erased."""
         self.erased = erased
         settings = context.settings
-        inputs = [settings.topics.queries, str(settings.topics.feedback)]
+        inputs = [name for name in (settings.topics.queries, settings.topics.feedback) if name]
         super().__init__("routing", context, topics, inputs, transactional=True, of_join=True)
         self.progress.outputs, self._owner = [settings.topics.by_id], settings.join_group
-        self._format = format_for(settings.serving.events.format, settings.model.limits)
+        self._contents = QueryContents(settings)
         self._query_reader, self._feedback_reader = settings.query_reader(), FeedbackReader(settings)
-        self._paths = [*counted_paths(settings.model), *filter(None, [settings.serving.events.time])]
 
     def input_partitions(self) -> list[Partition]:
         return [(name, partition) for name in self.inputs for partition in range(self.topics[name].partitions)]
@@ -64,7 +85,8 @@ class Routing(GroupStage):
         rows: dict[str, list[int]] = {topic: [] for topic in self.inputs}
         for row, topic in enumerate(records["topic"]):
             rows[topic].append(row)
-        queries, feedback = rows.values()
+        topics = self.settings.topics
+        queries, feedback = rows[topics.queries] if topics.queries else [], rows[str(topics.feedback)]
         keys, values = [], []
         erased = self.erased()
         for row, key, routed in (*self._queries(records, queries), *self._verdicts(records, feedback, faults)):
@@ -85,18 +107,9 @@ class Routing(GroupStage):
         queries, id_path, now = records.take(rows), self.settings.serving.events.id, self.clock.time()
         parsed = self._query_reader.parse(queries)
         ids = self._query_reader.ids(queries, parsed.rows, parsed.events, id_path)
-        tenants = parsed.batch.tenants or [None] * len(ids)
-        for at, event, name, tenant in zip(parsed.rows, parsed.events, map(id_text, ids), tenants, strict=True):
-            if name:
-                content = content_of(event, self._paths)
-                if not parts_in([id_path]):
-                    place(content, id_path, name)
-                row = rows[at]
-                yield (
-                    row,
-                    key_for(name, tenant),
-                    Query(self._stamp(records, row), now, self._format.encode(content), self._owner),
-                )
+        for at, key, content in self._contents.of(parsed, ids):
+            row = rows[parsed.rows[at]]
+            yield row, key, Query(self._stamp(records, row), now, content, self._owner)
 
     def _verdicts(self, records: Records, rows: list[int], faults: list[Fault]) -> Iterator[_Routed]:
         for at, feedback in self._feedback_reader.read(records.take(rows)):

@@ -3,17 +3,21 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.parser import Fault
+from stream_nb.events.values import as_text
 from stream_nb.transport.base import Headers, Messages, Records
 from stream_nb.worker.runtime.stage import Stage
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "stream_nb."
+# The reason in the note that `redrive` leaves for each record that it has sent again.
+REDRIVEN = "redriven"
 _RECORD_OVERHEAD = 128
 
 
@@ -71,22 +75,28 @@ def dead_letters(stage: Stage, refused: Sequence[tuple[Original, InvalidEvent]])
     return [Messages(topic, keys, values, headers)]
 
 
+def _stand_in_key(topic: str, partition: int, offset: int) -> bytes:
+    return f"{topic}/{partition}/{offset}".encode()
+
+
 def _with_a_key(original: Original) -> Original:
     if original.key is not None:
         return original
-    return msgspec.structs.replace(original, key=f"{original.topic}/{original.partition}/{original.offset}".encode())
+    return msgspec.structs.replace(original, key=_stand_in_key(original.topic, original.partition, original.offset))
+
+
+def facts_about(original: Original, reason: str, error: str) -> Headers:
+    facts = {"topic": original.topic, "partition": original.partition, "offset": original.offset}
+    facts |= {"reason": reason, "error": error[:300]}
+    return [(_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()]
+
+
+def _users_headers(headers: Headers | None) -> Headers:
+    return [header for header in headers or () if not header[0].startswith(_PREFIX)]
 
 
 def _letter(original: Original, fault: InvalidEvent, limit: int) -> tuple[bytes | None, bytes | None, Headers]:
-    facts = {
-        "topic": original.topic,
-        "partition": original.partition,
-        "offset": original.offset,
-        "reason": fault.reason,
-        "error": str(fault)[:300],
-    }
-    ours: Headers = [(_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()]
-    theirs = [header for header in original.headers or () if not header[0].startswith(_PREFIX)]
+    ours, theirs = facts_about(original, fault.reason, str(fault)), _users_headers(original.headers)
     key, value = original.key, original.value
     if record_size(key, value, theirs + ours) <= limit:
         return key, value, theirs + ours
@@ -94,3 +104,28 @@ def _letter(original: Original, fault: InvalidEvent, limit: int) -> tuple[bytes 
     ours.append((_PREFIX + "truncated", str(len(value or b"")).encode()))
     key = key and key[: limit // 8]
     return key, value and value[: max(0, limit - record_size(key, None, ours))], ours
+
+
+class Letter(NamedTuple):
+    """A dead letter as it is read back. `full_size` is that of the value, if the letter has only its start."""
+
+    original: Original
+    reason: str
+    error: str
+    full_size: int | None
+
+    @classmethod
+    def at(cls, records: Records, row: int) -> "Letter | None":
+        """None for a record that no worker wrote."""
+        headers, key = records["headers"][row], records["key"][row]
+        facts = {name: as_text(value or b"") for name, value in headers or ()}
+        try:
+            topic, partition, offset, reason, error = (
+                facts[_PREFIX + name] for name in ("topic", "partition", "offset", "reason", "error")
+            )
+            place, full_size = (topic, int(partition), int(offset)), facts.get(_PREFIX + "truncated")
+            key = None if key == _stand_in_key(*place) else key
+            original = Original(*place, key, records["value"][row], _users_headers(headers))
+            return cls(original, reason, error, None if full_size is None else int(full_size))
+        except (KeyError, ValueError):
+            return None

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from itertools import repeat
 
-import msgspec
 import numpy as np
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
+from stream_nb.events.settings import Serving
 from stream_nb.model.kernels import Flags
-from stream_nb.serving.decisions import REASONS
 from stream_nb.serving.live_model import LiveModel
-from stream_nb.serving.predictor import Predictor
+from stream_nb.serving.predictor import Predictor, QuerySource
 from stream_nb.transport.base import Messages, Records, Topic
 from stream_nb.worker.runtime.dead_letters import dead_letters_for, record_size
 from stream_nb.worker.runtime.group_stage import GroupStage
@@ -24,24 +23,24 @@ _TOO_LARGE = InvalidEvent("with the query's key and headers, its prediction is t
 _NO_KEY = InvalidEvent("the query has no key, and the topic for its prediction takes no record without one", "no_key")
 
 
-class QuerySource(msgspec.Struct, gc=False):
-    topic: str
-    partition: int
-    offset: int
-
-
 class Answering(GroupStage):
     pace = 0.002
 
     def __init__(self, context: Context, topics: Mapping[str, Topic], live: LiveModel) -> None:
         settings = context.settings
         transactional = settings.kafka.delivery == "exactly-once"
-        super().__init__("answering", context, topics, [settings.topics.queries], transactional=transactional)
-        self.progress.outputs = [name for name in (settings.topics.predictions, settings.topics.reviews) if name]
-        self._live, self._names = live, settings.topics
+        self._queries, self._predictions = str(settings.topics.queries), str(settings.topics.predictions)
+        super().__init__("answering", context, topics, [self._queries], transactional=transactional)
+        self._live, self._reviews = live, settings.topics.reviews
+        self.progress.outputs = [name for name in (self._predictions, self._reviews) if name]
         self._format = format_for(settings.serving.events.format, settings.model.limits)
+        self._follow(settings.serving)
+
+    def _follow(self, serving: Serving) -> None:
+        """`[output]` says which parts of a record are read, and how predictions are written."""
+        self.settings = settings = self.settings.with_serving(serving)
         self._reader, self._avro = settings.query_reader(), None
-        if settings.serving.output.format and settings.registry:
+        if serving.output.format and settings.registry:
             from stream_nb.serving.avro_predictions import AvroPredictions  # noqa: PLC0415 - it needs an extra
 
             self._avro = AvroPredictions(settings.registry)
@@ -64,18 +63,20 @@ class Answering(GroupStage):
         return batches
 
     def _answer(self, records: Records) -> list[Messages]:
+        if self._predictor.serving is not self.settings.serving:
+            self._follow(self._predictor.serving)
         parsed = self._reader.parse(records)
         queries = records.take(parsed.rows)
-        sources = map(QuerySource, repeat(self._names.queries), queries["partition"], queries["offset"])
+        sources = map(QuerySource, repeat(self._queries), queries["partition"], queries["offset"])
         ids = self._reader.ids(records, parsed.rows, parsed.events, self.settings.serving.events.id)
         predicted = self._predictor.predict(parsed, sources, ids)
-        aside = (predicted.reasons > 0) & bool(self._names.reviews)
+        aside = (predicted.reasons > 0) & bool(self._reviews)
         if self._avro:
             values = self._avro.encode_all(predicted.predictions, self._topics_for(aside))
         else:
             values = self._format.encode_all(predicted.predictions)
         headers = queries["headers"] if any(queries["headers"]) else None
-        messages = Messages(self._names.predictions, queries["key"], values, headers)
+        messages = Messages(self._predictions, queries["key"], values, headers)
 
         unfit = dict.fromkeys(self._oversized(messages), _TOO_LARGE)
         if self.needing_keys:
@@ -85,18 +86,16 @@ class Answering(GroupStage):
         published = np.ones(len(values), np.bool_)
         published[list(unfit)] = False
         faults = parsed.faults + [(parsed.rows[row], fault) for row, fault in unfit.items()]
-        for reason, count in zip(REASONS, np.bincount(predicted.reasons[published]).tolist(), strict=False):
-            if count:
-                self.metrics.predictions[reason].inc(count)
+        self.metrics.count_predictions(predicted.reasons[published])
         batches = [
             messages.take(topic, np.flatnonzero(published & rows))
-            for topic, rows in ((self._names.predictions, ~aside), (self._names.reviews, aside))
+            for topic, rows in ((self._predictions, ~aside), (self._reviews, aside))
             if topic and (published & rows).any()
         ]
         return batches + dead_letters_for(self, records, faults)
 
     def _topics_for(self, aside: Flags) -> list[str]:
-        return [str(self._names.reviews) if review else self._names.predictions for review in aside.tolist()]
+        return [str(self._reviews) if review else self._predictions for review in aside.tolist()]
 
     def _oversized(self, messages: Messages) -> Sequence[int]:
         if not messages.headers:

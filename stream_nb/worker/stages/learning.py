@@ -16,6 +16,7 @@ from stream_nb.worker.runtime.dead_letters import dead_letters_for
 from stream_nb.worker.runtime.stage import IDLE_POLL_SECONDS, Context, Stage, Turns
 from stream_nb.worker.stages.corrections import Corrections
 from stream_nb.worker.stages.quality import LiveQuality
+from stream_nb.worker.status import CatchingUp
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _CATCHING_UP_POLL_SECONDS = 0.05
 # If catching up has had no label for this long, the topic may end sooner than it did.
 _RECHECK_ENDS_SECONDS = 5.0
 _MOST_UNDATED_IN_A_ROW = 1000
+_LOG_PROGRESS_SECONDS = 10.0
 
 
 class Learning(Stage):
@@ -39,24 +41,38 @@ class Learning(Stage):
         self._topics, self._live, self._ends = topics, live, ends
         self._corrections, self._quality = Corrections(), LiveQuality(self.metrics)
         self.progress.topics, self.progress.outputs = [live.topic], [self.settings.topics.dead_letters]
-        self._paused = self._has_connected = self._warned_of_thresholds = self._warned_of_times = False
+        # The limit that has stopped learning, if one has.
+        self.paused: str | None = None
+        self._has_connected = self._warned_of_thresholds = self._warned_of_times = False
         # It stays False if learning pauses before it reaches `ends`.
         self.caught_up = False
         self._unanswered_classes = self._undated = 0
         self._full_tenants = frozenset[str]()
         self._last_label = self._last_fit = self._last_save = self._rested_at = self.clock.monotonic()
+        self._began, self._first_offsets = self.clock.monotonic(), sum(live.offsets.values())
+        self._logged_progress_at = self._began
         self._report()
 
+    def catching_up(self) -> CatchingUp | None:
+        """None once it has. Any thread may call it."""
+        if self.caught_up:
+            return None
+        reached = self.progress.reached
+        done = sum(reached.values()) - self._first_offsets
+        left = sum(max(end - reached.get(partition, 0), 0) for partition, end in self._ends.items())
+        rate = done / max(self.clock.monotonic() - self._began, 1e-3)
+        return CatchingUp(done, done + left, round(left / rate) if done and not self.paused else None)
+
     def session(self) -> Turns:
-        if not self._paused:
+        if not self.paused:
             try:
                 yield from self._follow_labels()
             except LimitReached as full:
-                self._paused, self.progress.blocked_by = True, "learning is paused"
+                self.paused, self.progress.blocked_by = str(full), "learning is paused"
                 self.metrics.learning_paused.set(1)
                 log.error("learning is paused: %s. Answers go on. Change that setting and restart", full)
                 self._report()
-        while self._paused and self.running():
+        while self.paused and self.running():
             self._housekeeping()
             yield IDLE_POLL_SECONDS
 
@@ -86,6 +102,8 @@ class Learning(Stage):
         live.advance(consumer.positions())  # A partition's last record may be a transaction marker.
         self.progress.reached, self.progress.blocked_by = live.offsets, None
         if not records:
+            if self.summary.offsets != {partition: offset for (_, partition), offset in self.progress.reached.items()}:
+                self._report()
             if not answering and polled - self._last_label > _RECHECK_ENDS_SECONDS:
                 self._lower_ends(consumer)
             return 0.0
@@ -126,8 +144,11 @@ class Learning(Stage):
             self._quality.observe(predicted)
         if live.predictor is None:
             self.caught_up = all(self.progress.reached.get(p, 0) >= end for p, end in self._ends.items())
-            if self.caught_up or self._paused:
+            if self.caught_up or self.paused:
                 self._start_answering()
+            elif now - self._logged_progress_at >= _LOG_PROGRESS_SECONDS:
+                self._logged_progress_at = now
+                log.info("catching up with %s: %s", live.topic, self.catching_up())
         elif live.stale and now >= self._rested_at:
             quiet = now - self._last_label >= _QUIET_SECONDS
             if quiet or now - self._last_fit >= _REFIT_EVERY_SECONDS:
@@ -174,6 +195,7 @@ class Learning(Stage):
 
     def _report(self) -> None:
         self.progress.reached, summary = self._live.offsets, self._live.summary()
+        self.summary = summary  # For other threads, which must not wait for a refit.
         self.metrics.describe_model(summary)
         if not self._warned_of_thresholds and summary.labels_learned >= self.settings.serving.review.min_labels:
             warning = about_stray_thresholds(self.settings.serving.review, summary.class_names)
