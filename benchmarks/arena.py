@@ -11,10 +11,12 @@ import time
 import uuid
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import fastavro
 import msgspec
 
+from benchmarks.reporting import rate
 from stream_nb.config import Config
 from stream_nb.demo.processes import Child, LocalBroker, wait_for
 from stream_nb.transport import client_for
@@ -40,6 +42,16 @@ def broker_for(options):
         contextlib.closing(Gate(broker.address, for_noida=True)) as gate,
     ):
         yield gate.address
+
+
+class Pace(NamedTuple):
+    """`microseconds` are of the processor, over all threads, for one record."""
+
+    per_second: float
+    microseconds: float
+
+    def __str__(self):
+        return f"{rate(self.per_second)}, {self.microseconds:.1f} µs"
 
 
 class Arena(contextlib.ExitStack):
@@ -116,15 +128,19 @@ class Arena(contextlib.ExitStack):
 
     def rate(self, process, progress, total, seconds=6):
         """Records a second, from the first tenth of the time or of the records until either runs out."""
+        return self.pace(process, progress, total, seconds).per_second
+
+    def pace(self, process, progress, total, seconds=6):
         wait_for(lambda: process.require_alive() or progress(), "the first record")
         began, samples = time.monotonic(), []
         while (not samples or samples[-1][1] < total) and (len(samples) < 3 or time.monotonic() < began + seconds):
             process.require_alive()
             if (done := progress()) != (samples[-1][1] if samples else 0):
-                samples.append((time.monotonic(), done))
+                samples.append((time.monotonic(), done, processor_seconds(process)))
             time.sleep(0.03)
-        (start, before), (stop, after) = samples[len(samples) // 10], samples[-1]
-        return (after - before) / (stop - start)
+        first, last = samples[len(samples) // 10], samples[-1]
+        elapsed, records, used = (after - before for before, after in zip(first, last))
+        return Pace(records / elapsed, 1e6 * used / records)
 
     def answers(self, count):
         """Some predictions, as a label for each id."""

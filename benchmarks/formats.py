@@ -16,4 +16,10 @@ def run(options):
                 tables = {"registry": {"url": registry.url}}
                 ours = drain(broker, name, "confluent", kind=kind, **PLAIN, **tables)
                 theirs = drain(broker, name, peer=PEER, kind=kind, **tables)
-                row(kind.title(), name, rate(ours), rate(theirs), f"{ours / theirs:.2f}x")
+                row(
+                    kind.title(),
+                    name,
+                    rate(ours.per_second),
+                    rate(theirs.per_second),
+                    f"{ours.per_second / theirs.per_second:.2f}x",
+                )

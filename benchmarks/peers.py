@@ -155,6 +155,39 @@ def confluent_loop(transform):
             due = time.monotonic() + 1
 
 
+def clickhouse():
+    """A Kafka table, a NAIVE_BAYES dictionary and a second Kafka table. chdb runs no materialised view by itself."""
+    from chdb import session
+
+    labels = sorted({event["label"] for event in events})
+    numbered = Path(training_file).with_name("numbered.jsonl")
+    numbered.write_text("".join(json.dumps([e["text"], labels.index(e["label"])]) + "\n" for e in events))
+    kafka = f"ENGINE = Kafka SETTINGS kafka_broker_list = '{broker}', kafka_group_name = '{name}'"
+    kafka += ", kafka_format = 'JSONEachRow'"
+    database = session.Session(str(Path(training_file).with_name("clickhouse")))
+    for statement in (
+        "SET stream_like_engine_allow_direct_select = 1, output_format_json_quote_64bit_integers = 0",
+        "CREATE TABLE counts (ngram String, class_id UInt32, count UInt64) ENGINE = Memory AS "
+        "SELECT arrayJoin(naiveBayesNgrams(text, 1, 'token')) AS ngram, class_id, count() AS count "
+        f"FROM file('{numbered}', JSONCompactEachRow, 'text String, class_id UInt32') GROUP BY ALL",
+        "CREATE DICTIONARY model (ngram String, class_id UInt32, count UInt64) PRIMARY KEY ngram "
+        "SOURCE(CLICKHOUSE(TABLE 'counts')) "
+        "LAYOUT(NAIVE_BAYES(class_attribute 'class_id' n 1 mode 'token')) LIFETIME(0)",
+        f"CREATE TABLE queries (id UInt64, text String) {kafka}, kafka_topic_list = '{QUERIES}', "
+        "kafka_commit_on_select = 1, kafka_max_block_size = 65536",
+        "CREATE TABLE predictions (_key String, id UInt64, label String, probability Float64, "
+        f"probabilities Map(String, Float64)) {kafka}, kafka_topic_list = '{PREDICTIONS}'",
+    ):
+        database.query(statement)
+    names = "[" + ", ".join("'" + label.replace("'", "''") + "'" for label in labels) + "]"
+    while True:
+        database.query(
+            "INSERT INTO predictions WITH arraySlice(naiveBayesClassifierWithAllProbs('model', text), 1, 5) AS best "
+            f"SELECT _key, id, {names}[best[1].1 + 1], best[1].2, "
+            f"mapFromArrays(arrayMap(pair -> {names}[pair.1 + 1], best), best.2) FROM queries"
+        )
+
+
 def quix_streams():
     from quixstreams import Application
 
@@ -169,5 +202,6 @@ def quix_streams():
     "confluent, copying only": lambda: confluent_loop(list),
     "confluent with scikit-learn": lambda: confluent_loop(with_scikit_learn()),
     "confluent's deserializer with scikit-learn": lambda: confluent_loop(with_scikit_learn()),
+    "ClickHouse": clickhouse,
     "Quix Streams with river": quix_streams,
 }[peer]()

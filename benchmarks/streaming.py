@@ -8,8 +8,8 @@ from benchmarks.library import plain_model, require_agreement
 from benchmarks.reporting import header, rate, row
 
 PEERS = {
+    "confluent": ("ClickHouse", "confluent with scikit-learn", "confluent, copying only"),
     "kafka-python": ("kafka-python with river", "kafka-python, copying only"),
-    "confluent": ("confluent with scikit-learn", "Quix Streams with river", "confluent, copying only"),
 }
 BACKLOGS = {"sms_spam": 1_000_000, "banking77": 700_000, "spamassassin": 70_000}
 
@@ -18,20 +18,24 @@ def drain(broker, name, client=None, peer=None, kind=None, **tables):
     """With a `kind`, queries are in that format of the registry's."""
     rows = shuffled(name)
     training = split(rows)[0]
-    count = BACKLOGS[name] // (1 if "confluent" in (client or peer) else 3)
+    count = BACKLOGS[name] // (4 if "kafka-python" in (client or peer) else 1)
     with Arena(broker, **tables) as arena:
         arena.fill("labels", training, len(training))
         # River does not ignore unknown words, so its answers are compared on texts with none.
         arena.fill("queries", rows, count, ["text"], kind=kind)
         process = arena.peer(peer, training, kind) if peer else arena.worker(kafka={"client": client})
-        measured = arena.rate(process, lambda: arena.size("predictions"), count)
+        measured = arena.pace(process, lambda: arena.size("predictions"), count)
         process.kill()
         if "copying" not in (peer or ""):
             model = plain_model()
             model.learn_many(training, [event["label"] for event in training])
             answers = {n: label for n, label in arena.answers(2000).items() if n % len(rows) < len(training)}
             expected = model.predict_many([rows[n % len(rows)] for n in answers])
-            require_agreement(expected, list(answers.values()), 0.99 if peer or "model" in tables else 0.7)
+            require_agreement(
+                expected,
+                list(answers.values()),
+                0.7 if peer == "ClickHouse" or not (peer or "model" in tables) else 0.99,
+            )
     return measured
 
 
@@ -55,13 +59,15 @@ def mixed(broker, client):
 
 def run(options):
     with broker_for(options) as broker:
-        header("Topic to topic", "Data", "stream_nb", "Peer", "Peer's rate", "Ratio")
+        header("Data", "Topic to topic", "Rate and processor time", "Token unigrams are", "Default settings are")
         for name in BACKLOGS:
             for client, peers in PEERS.items():
-                ours = drain(broker, name, client, **PLAIN)
+                ours = [drain(broker, name, client, **tables) for tables in (PLAIN, {})]
+                for title, pace in zip(("token unigrams", "default settings"), ours):
+                    row(name, f"stream_nb on {client}, {title}", pace, "", "")
                 for peer in peers:
                     theirs = drain(broker, name, peer=peer)
-                    row(client, name, rate(ours), peer, rate(theirs), f"{ours / theirs:.2f}x")
+                    row(name, peer, theirs, *(f"{theirs.microseconds / pace.microseconds:.2f}x" for pace in ours))
         header(
             "Client, on sms_spam with default settings",
             "At least once",
@@ -71,5 +77,5 @@ def run(options):
         )
         for client in PEERS:
             variants = ({}, {"kafka": {"delivery": "exactly-once"}}, {"output": {"explain": 5}})
-            rates = [rate(drain(broker, "sms_spam", client, **tables)) for tables in variants]
+            rates = [rate(drain(broker, "sms_spam", client, **tables).per_second) for tables in variants]
             row(client, *rates, " and ".join(map(rate, mixed(broker, client))))

@@ -1,5 +1,6 @@
 """The `stream-nb` command. Commands import what they need when they run, so `--help` is instant."""
 
+import gc
 import os
 import sys
 
@@ -44,6 +45,8 @@ for _command in (
 def main() -> None:
     # Nothing here gains from BLAS threads, and idle ones spin on cores that the worker needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Events are many small objects with no cycles, and each collection would walk all of a batch's.
+    gc.set_threshold(100_000)
     show_compiling("on a terminal")
     try:
         commands(prog_name="stream-nb")

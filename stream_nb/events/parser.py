@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.opening import Mark, Opened
-from stream_nb.events.paths import Event, field_columns, field_paths, value_at, values_at
+from stream_nb.events.paths import Event, EventColumns, field_columns, field_paths, value_at, values_at, values_at_each
 from stream_nb.events.settings import EventSettings
 from stream_nb.model.classes import Targets, pack_targets
 from stream_nb.model.columns.batch import Batch
@@ -57,7 +57,7 @@ class Parser:
         rows: Sequence[int] = range(len(inputs))
         events: Sequence[Event] = inputs  # type: ignore[assignment]
         faults: list[Fault] = []
-        if InvalidEvent in map(type, inputs):
+        if not isinstance(inputs, EventColumns) and InvalidEvent in map(type, inputs):
             faults = [(row, fault) for row, fault in enumerate(inputs) if isinstance(fault, InvalidEvent)]
             rows, events = _without(rows, events, faults)
         try:
@@ -77,7 +77,9 @@ class Parser:
     def _pack(self, events: Sequence[Event]) -> tuple[Batch, Targets]:
         model, targets = self._schema.settings, self._nothing
         if self._labelled:
-            labels = values_at(events, self._settings.label)
+            path = self._settings.label
+            if type(labels := values_at_each(events, [path], "categories")[path]) is dict:
+                labels = values_at(events, path)
             weights, given = values_at(events, self._settings.weight_path), None
             if weights.count(None) < len(weights):
                 given = [1 if weight is None else self._settings.check_weight(weight) for weight in weights]

@@ -1,16 +1,25 @@
 """Dotted paths into events. A step is an object's key, an array's index, or `*` for each item of an array."""
 
+import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from stream_nb.model.columns.features import is_number
-from stream_nb.model.fields.base import over_arrays
+from stream_nb.model.fields.base import Input, over_arrays
 from stream_nb.model.settings import ModelSettings
 
 Event = dict[Any, Any]
 _ABSENT = object()
+
+
+class EventColumns(Sequence[Event]):
+    """Events that can give the values at a path without being looked at one by one."""
+
+    @abc.abstractmethod
+    def column(self, path: str, takes: Input | None) -> Any:
+        """A list, or for a field that `takes` such input, perhaps arrays. None if the events must be looked at."""
 
 
 def value_at(event: Any, path: str, absent: Any = None) -> Any:
@@ -46,19 +55,36 @@ def _in_each(array: Any, path: str) -> list[Any]:
 
 def values_at(events: Sequence[Event], path: str) -> list[Any]:
     """`value_at` for each event. The empty path stands for all of an event's numbers."""
-    if not path:
-        return [{key: value for key, value in event.items() if is_number(value)} for event in events]
-    if over_arrays(path):
-        return [value_at(event, path) for event in events]
-    step, _, rest = path.partition(".")
-    if not rest:
+    if type(events) is list and path and "." not in path and path != "*":
         return list(map(dict.get, events, repeat(path)))
-    values = list(map(dict.get, events, repeat(step)))
-    dotted_keys = [path, *(key for key, _ in _splits(path)[1:])]
-    has_dotted_key = any(any(map(dict.__contains__, events, repeat(key))) for key in dotted_keys)
-    if set(map(type, values)) == {dict} and not has_dotted_key:
-        return values_at(values, rest)  # type: ignore[arg-type]
-    return [value_at(event, path) for event in events]
+    return values_at_each(events, [path])[path]  # type: ignore[no-any-return]
+
+
+def values_at_each(events: Sequence[Event], paths: Iterable[str], takes: Input | None = None) -> dict[str, Any]:
+    """By path. Paths that start alike share those steps. For a field that `takes` such input, some may be arrays."""
+    found, onward = dict[str, Any].fromkeys(paths), dict[str, list[str]]()
+    is_table = type(events) is not list and isinstance(events, EventColumns)
+    for path in found:
+        step, _, rest = path.partition(".")
+        if not path:
+            found[path] = [{key: value for key, value in event.items() if is_number(value)} for event in events]
+        elif over_arrays(path):
+            found[path] = [value_at(event, path) for event in events]
+        elif is_table and (column := events.column(path, takes)) is not None:  # type: ignore[attr-defined]
+            found[path] = column
+        elif rest:
+            onward.setdefault(step, []).append(rest)
+        else:
+            found[path] = list(map(dict.get, events, repeat(path)))
+    keys = set().union(*events) if onward else set()
+    for step, rests in onward.items():
+        inner: list[Any] = list(map(dict.get, events, repeat(step)))
+        has_dotted_key = any(type(key) is str and key.startswith(f"{step}.") for key in keys)
+        if set(map(type, inner)) == {dict} and not has_dotted_key:
+            found |= {f"{step}.{rest}": values for rest, values in values_at_each(inner, rests).items()}
+        else:
+            found |= {f"{step}.{rest}": [value_at(event, f"{step}.{rest}") for event in events] for rest in rests}
+    return found
 
 
 class Columns(NamedTuple):
@@ -88,7 +114,14 @@ def columns_at(header: Sequence[Any], path: str, fold: Callable[[str], str] = st
 
 def field_columns(events: Sequence[Event], model: ModelSettings) -> dict[str, dict[str, Any]]:
     """The argument for `Schema.pack`."""
-    return {name: {path: values_at(events, path) for path in model.paths(name)} for name in model.fields}
+    columns = {}
+    for name, field in model.fields.items():
+        paths = model.paths(name)
+        columns[name] = found = values_at_each(events, paths, field.takes)
+        for path in paths if len(paths) > 1 else ():
+            if type(found[path]) is dict:  # Only a field's one path can be an object of features.
+                found[path] = values_at(events, path)
+    return columns
 
 
 def field_paths(model: ModelSettings) -> list[str]:

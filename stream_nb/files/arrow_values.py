@@ -12,11 +12,54 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
+from stream_nb.events.table import Cells
 from stream_nb.events.values import exact_number, iso_times
+from stream_nb.model.fields.base import Input
 from stream_nb.model.kernels import offsets_of
 from stream_nb.model.labels import scalar_text
 
+_FLOATS = (pa.float32(), pa.float64())
 _DATE_UNITS = {pa.date32(): "D", pa.date64(): "ms"}
+
+
+class ArrowCells(Cells):
+    def __init__(self, array: Any, *, as_numbers: bool) -> None:
+        self._array = array.dictionary_decode() if types.is_dictionary(array.type) else array
+        self._as_numbers = as_numbers
+
+    def values(self) -> list[Any]:
+        return event_values(self._array, as_numbers=self._as_numbers)
+
+    def packable(self, takes: Input) -> Any:
+        array, kind = self._array, self._array.type
+        is_text = types.is_string(kind) or types.is_large_string(kind)
+        if takes == "text":
+            fits = is_text
+        elif takes == "categories":
+            fits = types.is_integer(kind) or types.is_boolean(kind) or (is_text and _is_utf8(array))
+        elif takes == "numbers":
+            fits = types.is_integer(kind) or kind in _FLOATS
+        else:
+            fits = kind in _FLOATS or (_is_list(kind) and kind.value_type in _FLOATS)
+        return array if fits else None
+
+    def children(self) -> dict[str, Cells]:
+        if not types.is_struct(self._array.type):
+            return {}
+        pairs = zip(self._array.type, self._array.flatten(), strict=True)
+        return {field.name: ArrowCells(child, as_numbers=self._as_numbers) for field, child in pairs}
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _is_utf8(array: Any) -> bool:
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def event_values(array: Any, *, as_numbers: bool) -> list[Any]:

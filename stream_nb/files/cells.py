@@ -45,7 +45,7 @@ def _array(cell: str) -> Any:
 
 class CellReader:
     def __init__(self, decimal_comma: bool) -> None:
-        self._decimal_comma = decimal_comma
+        self.decimal_comma = decimal_comma
         self._readers: dict[CellType, Callable[[str], Any]] = {
             "word": lambda cell: cell.strip() or None,
             "category": self._category,
@@ -66,12 +66,12 @@ class CellReader:
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         if text.startswith("["):
             return _array(text)
-        if self._decimal_comma and "." in text:
+        if self.decimal_comma and "." in text:
             return InvalidEvent(f"{brief(cell)} has a point, in a file that writes decimals with a comma")
         if text.lower() in NOT_A_NUMBER:
             return None
         try:
-            return float(text.replace(",", ".") if self._decimal_comma else text)
+            return float(text.replace(",", ".") if self.decimal_comma else text)
         except ValueError:
             advice = "write it with no thousands separator, unit or symbol"
             return _FLAGS.get(text.lower(), InvalidEvent(f"{brief(cell)} is not a plain number: {advice}"))

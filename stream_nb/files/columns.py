@@ -1,11 +1,11 @@
 """Match a table's columns to the paths that a config names, and build events from them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from stream_nb.errors import InvalidFile, brief
-from stream_nb.events.paths import Event, columns_at, place
+from stream_nb.events.paths import columns_at
 from stream_nb.events.settings import Serving
 from stream_nb.model.fields.base import Input
 from stream_nb.model.settings import ModelSettings
@@ -105,17 +105,3 @@ def place_columns(header: Sequence[str], wanted: Sequence[Wanted], file: str) ->
         if name and at not in taken:
             placed.setdefault(name, Placed(at, name, others))
     return list(placed.values())
-
-
-def build_events(columns: Mapping[str, Sequence[Any]]) -> list[Event]:
-    """An event for each row of columns that are named by path."""
-    tree: Event = {}
-    # Shorter paths first: after a column `a`, a column `a.b` keeps its dotted key.
-    for path in sorted(columns, key=lambda path: path.count(".")):
-        place(tree, path, columns[path])
-    return _rows(tree)
-
-
-def _rows(tree: Event) -> list[Event]:
-    columns = [_rows(inner) if isinstance(inner, dict) else inner for inner in tree.values()]
-    return [dict(zip(tree, row)) for row in zip(*columns, strict=True)]  # noqa: B905 - a keyword is slow here

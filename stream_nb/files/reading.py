@@ -3,14 +3,15 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from stream_nb.errors import InvalidEvent, InvalidFile, brief
 from stream_nb.events.formats import format_for
 from stream_nb.events.paths import Event
+from stream_nb.events.table import EventTable, build_events
 from stream_nb.files.cells import CellReader, uses_decimal_comma
-from stream_nb.files.columns import Placed, Wanted, build_events, place_columns
+from stream_nb.files.columns import Placed, Wanted, place_columns
 from stream_nb.files.dialect import Dialect, sniff
 from stream_nb.files.json_arrays import split_objects
 from stream_nb.files.source import FileOptions, Source
@@ -73,16 +74,17 @@ def _parquet(source: Source, wanted: Sequence[Wanted]) -> Iterator[Block]:
     import pyarrow as pa  # noqa: PLC0415 - slow to import
     from pyarrow import parquet  # noqa: PLC0415
 
-    from stream_nb.files.arrow_values import event_values  # noqa: PLC0415
+    from stream_nb.files.arrow_values import ArrowCells  # noqa: PLC0415
 
     try:
         file, first = parquet.ParquetFile(source.seekable(), buffer_size=2**20, pre_buffer=False), 1
         placed = place_columns(file.schema_arrow.names, wanted, source.name)
-        for rows in file.iter_batches(_BLOCK_ROWS // 2, use_threads=False):
-            columns = {
-                path: event_values(rows.column(at), as_numbers=kind in ("number", "maybe")) for at, path, kind in placed
-            }
-            yield Block(range(first, first + len(rows)), build_events(columns))
+        # Sizes are known only by row group, and before dictionaries are spelled out.
+        size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+        step = _BLOCK_ROWS * (2 if size < 256 * file.metadata.num_rows else 1) // 2
+        for rows in file.iter_batches(step, use_threads=False):
+            columns = {path: ArrowCells(rows[at], as_numbers=kind in ("number", "maybe")) for at, path, kind in placed}
+            yield Block(range(first, first + len(rows)), EventTable(len(rows), columns))
             first += len(rows)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InvalidFile(f"{source.name} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
@@ -118,12 +120,21 @@ def _delimited(
     placed = place_columns(dialect.header, wanted, source.name)
     if dialect.titles:
         note(f"{source.name}: passed over {_lines(dialect.titles)} as a title above the header.")
-    cells, text = None, islice(chain(head, chain.from_iterable(blocks)), dialect.skip, None)
-    for lines, rows in _rows(source, dialect, text, note):
-        if cells is None:
-            numeric = [at for at, _, kind in placed if kind in ("number", "maybe")]
-            cells = CellReader(uses_decimal_comma(row[at] for row in rows for at in numeric if at < len(row)))
-        yield Block(lines, _events(rows, dialect.header, placed, cells))
+    rows, cells, unread = _Rows(source.name, dialect), None, chain([head[dialect.skip :]], blocks)
+    for block in unread:
+        if cells:  # Small files never get here, and so do not wait for Arrow to load.
+            from stream_nb.files.plain_rows import plain_rows  # noqa: PLC0415
+
+            if (table := plain_rows(block, dialect, rows.header or (), placed, cells)) is not None:
+                yield Block(rows.pass_over(len(block)), table)
+                continue
+        for lines, found in rows.read(block, unread):
+            if cells is None:
+                numeric = [at for at, _, kind in placed if kind in ("number", "maybe")]
+                cells = CellReader(uses_decimal_comma(row[at] for row in found for at in numeric if at < len(row)))
+            yield Block(lines, _events(found, dialect.header, placed, cells))
+    if rows.repeated_headers:
+        note(f"{source.name}: passed over {_lines(rows.repeated_headers)}, where the header is repeated.")
 
 
 def _lines(numbers: Sequence[int]) -> str:
@@ -133,37 +144,52 @@ def _lines(numbers: Sequence[int]) -> str:
     return f"line {listed}" if len(numbers) == 1 else f"lines {listed}"
 
 
-def _rows(
-    source: Source, dialect: Dialect, text: Iterator[str], note: Note
-) -> Iterator[tuple[list[int], list[list[str]]]]:
+class _Rows:
     """Rows with the line that each starts on. Empty rows and repeats of the header hold no event."""
-    reader, line, header = dialect.reader(text), dialect.skip + 1, None
-    lines: list[int] = []
-    rows: list[list[str]] = []
-    size, repeated_headers = 0, []
-    try:
-        for row in reader:
-            if dialect.has_header and header is None:
-                header = row
-            elif row == header:
-                repeated_headers.append(line)
-            elif (content := "".join(row)) and not content.isspace():
-                lines.append(line)
-                rows.append(row)
-                size += len(content)
-            line = dialect.skip + reader.line_num + 1
-            if len(rows) == _BLOCK_ROWS or size > _BLOCK_CHARACTERS:
-                yield lines, rows
-                lines, rows, size = [], [], 0
-    except csv.Error as error:
-        raise InvalidFile(
-            f"{source.name}, line {line}: a quote is stray or never closed ({error}). Put the cell in quotes, and "
-            "double the quotes inside it"
-        ) from None
-    if repeated_headers:
-        note(f"{source.name}: passed over {_lines(repeated_headers)}, where the header is repeated.")
-    if rows:
-        yield lines, rows
+
+    def __init__(self, name: str, dialect: Dialect) -> None:
+        self._name, self._dialect, self._line = name, dialect, dialect.skip + 1
+        self.header: list[str] | None = None
+        self.repeated_headers: list[int] = []
+
+    def pass_over(self, count: int) -> range:
+        self._line += count
+        return range(self._line - count, self._line)
+
+    def read(self, block: list[str], later: Iterator[list[str]]) -> Iterator[tuple[list[int], list[list[str]]]]:
+        """Those of a block, and of later ones until a row ends where a block does."""
+        taken = 0
+
+        def counted(lines: list[str]) -> list[str]:
+            nonlocal taken
+            taken += len(lines)
+            return lines
+
+        reader, first = self._dialect.reader(chain.from_iterable(map(counted, chain([block], later)))), self._line
+        lines, rows, size = list[int](), list[list[str]](), 0
+        try:
+            for row in reader:
+                if self._dialect.has_header and self.header is None:
+                    self.header = row
+                elif row == self.header:
+                    self.repeated_headers.append(self._line)
+                elif (content := "".join(row)) and not content.isspace():
+                    lines.append(self._line)
+                    rows.append(row)
+                    size += len(content)
+                self._line = first + reader.line_num
+                if reader.line_num == taken:
+                    break
+                if len(rows) == _BLOCK_ROWS or size > _BLOCK_CHARACTERS:
+                    yield lines, rows
+                    lines, rows, size = [], [], 0
+        except csv.Error as error:
+            raise InvalidFile(
+                f"{self._name}, line {self._line}: a quote is stray or never closed ({error}). Put the cell in quotes, "
+                "and double the quotes inside it"
+            ) from None
+        if rows:
+            yield lines, rows
 
 
 def _events(rows: list[list[str]], header: Sequence[str], placed: Sequence[Placed], cells: CellReader) -> list[Any]:

@@ -93,7 +93,6 @@ class Process:
         sys.setswitchinterval(0.0005)
         # A full collection would walk all that the libraries loaded, and stall answers meanwhile.
         gc.freeze()
-        gc.set_threshold(100_000)
         threads = {
             stage: threading.Thread(target=self._take_turns, args=(stage,), name=stage.name, daemon=True)
             for stage in (*worker.stages, *self._outer_stages)

@@ -1,8 +1,10 @@
 """A file as people save it gives the clean file's model, or a message that names the cause."""
 
+import contextlib
 import gzip
 import io
 import json
+import random
 import subprocess
 import sys
 
@@ -10,6 +12,13 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from stream_nb import Categorical, Gaussian, Limits, Multinomial
+from stream_nb.errors import InvalidFile
+from stream_nb.events.parser import Parser
+from stream_nb.events.settings import Serving
+from stream_nb.files import plain_rows, reading, source
+from stream_nb.files.columns import wanted_for_model
+from stream_nb.model.settings import ModelSettings
 from tests.commands import write
 
 CONFIG = """
@@ -208,3 +217,37 @@ def test_a_parcels_weight_is_no_count_of_labels(cli):
             labels
             in cli("train", write("c.toml", f'[events]\nweight = "{path}"\n{config}'), parcels, "--out", "m.snb").out
         )
+
+
+ODD_CELLS = ["", " ", "NA", "nan(1)", "1e5", "+1", " 2", "0x10", "inf", "TRUE", "1.0", "é", "\ufeffa", "[1, 2]", "1,5"]
+ODD_CELLS += ['"a""b"', '"a,b"', '"two\nlines"', ' "padded"', 'in"side', '"shut"open', '""', "\x1c", "label"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_arrow_reads_a_block_as_csv_does_or_leaves_it_to_csv(tmp_path, monkeypatch, delimiter):
+    fields = {"text": Multinomial(), "n": Gaussian(path="x"), "c": Categorical(path=("kind", "x.b"))}
+    settings, serving, generator = ModelSettings(fields=fields), Serving(), random.Random(0)
+    monkeypatch.setattr(source, "_BLOCK", 60)
+    monkeypatch.setattr(reading, "_SAMPLE_CHARACTERS", 100)
+    header, by_arrow, read_plainly = ["label", "text", "x.a", "x.b", "kind"], [], plain_rows.plain_rows
+
+    def outcome(plain):
+        monkeypatch.setattr(plain_rows, "plain_rows", plain)
+        found, wanted = [], wanted_for_model(settings, serving, labelled=True)
+        with source.Source(str(tmp_path / "t.csv")) as file, contextlib.suppress(InvalidFile):
+            for block in reading.read_blocks(file, wanted, source.FileOptions(), Limits(), found.append):
+                parsed = Parser(settings, serving.events, labelled=True).parse(block.events)
+                labels = [parsed.targets.names[code] for code in parsed.targets.codes]
+                found += zip([block.lines[row] for row in parsed.rows], parsed.batch.plain_rows(), labels, strict=True)
+                found += [(block.lines[row], str(fault)) for row, fault in parsed.faults]
+                by_arrow.append(type(block.events) is not list)
+            return found
+
+    for odd in [*ODD_CELLS, header, [""] * 5, ["a"], []]:
+        for column in range(5):
+            rows = [[generator.choice("ab"), f"t {n}", str(n / 7), str(n % 3), "k"] for n in range(24)]
+            rows[17] = [*rows[17][:column], odd, *rows[17][column + 1 :]] if isinstance(odd, str) else odd
+            ending = generator.choice(["\n", "\r\n"])
+            write(tmp_path / "t.csv", ending.join(map(delimiter.join, [header, *rows])) + ending * (column % 2))
+            assert outcome(read_plainly) == outcome(lambda *_: None), (odd, column)
+    assert sum(by_arrow) > 100

@@ -10,6 +10,8 @@ import numpy as np
 from stream_nb.model.columns.texts import as_list
 from stream_nb.model.kernels import Ints
 
+_ENCODED_BY_ARROW = ("string", "bool", "int8", "int16", "int32", "int64")
+
 
 def factorise(column: Any) -> tuple[list[Any], Ints]:
     """Equal values of different types, such as True and 1, stay distinct."""
@@ -20,6 +22,10 @@ def factorise(column: Any) -> tuple[list[Any], Ints]:
             used = np.bincount(shifted) > 0
             present = (np.flatnonzero(used) + low).astype(column.dtype)
             return present.tolist(), (np.cumsum(used) - 1)[shifted]
+    if hasattr(column, "dictionary_encode") and str(column.type).removeprefix("large_") in _ENCODED_BY_ARROW:
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        encoded = whole.dictionary_encode(null_encoding="encode")
+        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
     values = as_list(column)
     try:
         distinct, codes = _number(values)
