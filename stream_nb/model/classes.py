@@ -9,7 +9,7 @@ from stream_nb.errors import InvalidEvent, brief
 from stream_nb.model.columns.factors import factorise
 from stream_nb.model.columns.texts import as_list
 from stream_nb.model.columns.times import NO_TIMES
-from stream_nb.model.kernels import Ints, with_room
+from stream_nb.model.kernels import Ints, kernel, with_room
 from stream_nb.model.labels import Label, check_weight, label_text, unwrap
 from stream_nb.model.rules import NEWEST_RULES, class_name
 
@@ -105,6 +105,19 @@ class Classes:
         """The class number of each row."""
         return np.array(list(map(self.admit, targets.names, targets.types)), np.int64)[targets.codes]
 
+    def count(self, classes: Ints, weights: Ints) -> bool:
+        """Add each row's weight to its class. Returns whether any weight is not above 0."""
+        return _count(self.counts, classes, weights)
+
     def label(self, number: int) -> Label:
         """The class's label, with the type that it was given as."""
         return _TYPES[self.types[number]](self.names[number])  # type: ignore[no-any-return]
+
+
+@kernel
+def _count(counts: Ints, classes: Ints, weights: Ints) -> bool:
+    cancels = False
+    for row in range(len(classes)):
+        counts[classes[row]] += weights[row]
+        cancels |= weights[row] <= 0
+    return cancels

@@ -89,7 +89,7 @@ class Statistics(abc.ABC):
 
     @property
     def labels_learned(self) -> int:
-        return int(np.add.reduce(self.classes.counts))
+        return sum(self.classes.counts.tolist())
 
     def class_names(self) -> set[str]:
         """A class whose labels have all been retracted is not among them."""
@@ -167,8 +167,7 @@ class Statistics(abc.ABC):
 
     def _add(self, items: list[Any], targets: Targets, shared: SharedScorer | None) -> Ints:
         classes, weights = self.classes.admit_all(targets), targets.weights
-        np.add.at(self.classes.counts, classes, weights)
-        self._cancels = self._cancels or bool(np.count_nonzero(weights <= 0))
+        self._cancels |= self.classes.count(classes, weights)
         self.changes += len(classes)
         bags = [field.bags(part) for field, part in zip(self.fields, items, strict=True)]
         entries = Entries.of(bags, classes, weights)

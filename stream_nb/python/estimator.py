@@ -162,6 +162,8 @@ class NaiveBayes(base.Classifier):
         return self._scorer()
 
     def _one(self, x: Mapping[Any, Any], *, learning: bool = False) -> Batch:
+        if not learning and (batch := self._waiting.pack_one(x)) is not None:
+            return batch
         if not isinstance(x, dict) and not isinstance(x, Mapping):
             raise InvalidEvent(f"an event must be a dict, got {type(x).__name__}")
         rows = [x if type(x) is dict else dict(x)]

@@ -1,7 +1,7 @@
 """Turn parsed queries into predictions, for the worker and for `predict` alike."""
 
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +12,6 @@ from stream_nb.events.paths import Event, project, values_at
 from stream_nb.events.settings import MAX_EXPLAINED, Serving
 from stream_nb.model.columns.batch import Batch
 from stream_nb.model.kernels import Floats, Ints, kernel
-from stream_nb.model.labels import label_text
 from stream_nb.model.scoring.explanations import explain
 from stream_nb.model.scoring.scorer import Scorer, SharedScorer
 from stream_nb.model.scoring.tailoring import tailor
@@ -138,14 +137,13 @@ def _explain_wanted(scorer: Scorer, serving: Serving, events: Sequence[Event], b
     usual, asked = serving.output.explain, values_at(events, serving.events.explain)
     if not usual and not any(asked):
         return {}
-    wanted = [_terms_wanted(ask, usual) for ask in asked]
     explanations, start = dict[int, Any](), 0
-    for stop in range(1, batch.size + 1):
-        if stop == batch.size or wanted[stop] != wanted[start]:
-            if wanted[start] > 0:
-                found = explain(scorer, batch.part(start, stop), min(wanted[start], MAX_EXPLAINED))
-                explanations.update(enumerate(found, start))
-            start = stop
+    for most, run in groupby(map(_terms_wanted, asked, repeat(usual))):
+        stop = start + len(list(run))
+        if most > 0:
+            found = explain(scorer, batch.part(start, stop), min(most, MAX_EXPLAINED), as_text=True)
+            explanations.update(enumerate(found, start))
+        start = stop
     return explanations
 
 
@@ -175,7 +173,7 @@ def _predictions(
         del made[row].probabilities[None]  # type: ignore[arg-type]
         made[row].probability = made[row].probability if made[row].probabilities else None
     for row, explanation in answers.explanations.items():
-        made[row].explanation = explanation and explanation | {"versus": label_text(explanation["versus"])}
+        made[row].explanation = explanation
     if serving.output.carry:
         for prediction, event in zip(made, events, strict=True):
             prediction.query = project(event, serving.output.carry)

@@ -5,6 +5,7 @@ import pytest
 
 from stream_nb import Binned, Categorical, Gaussian, Multinomial, NaiveBayes
 from stream_nb.model.calibration.trials import plan_trials
+from stream_nb.model.fields import binned
 from stream_nb.model.scoring.field_scorer import LeftOut
 from stream_nb.model.scoring.measures import outcomes
 from tests.model.examples import FIELDS, learnable, trained
@@ -211,3 +212,29 @@ def test_classes_that_each_have_one_text_are_told_apart(copies):
     model = NaiveBayes({"text": Multinomial()})
     model.learn_many(events * copies, [*range(40)] * copies)
     assert (model.calibrated, model.predict_proba_many(events).diagonal().min() > 0.9) == (True, True)
+
+
+def test_each_value_of_a_set_is_a_term_of_its_own():
+    model = NaiveBayes({"tags": Categorical(path="tags.*")}, calibration="none")
+    model.learn_many([{"tags": ["a", "b"]}, {"tags": ["a"]}, {"tags": ["b", "c"]}], ["x", "x", "y"])
+    terms = {term["value"]: term["log_odds"] for term in model.explain_one({"tags": ["a", "b"]})["terms"]}
+    assert terms == pytest.approx({"a": math.log((3 / 6) / (1 / 5)), "b": math.log((2 / 6) / (2 / 5))})
+
+
+def test_between_refits_values_go_into_the_bins_as_they_were_cut(monkeypatch):
+    generator = np.random.default_rng(0)
+    values = generator.normal(size=9000) + (labels := generator.integers(0, 2, 9000))
+    model = NaiveBayes({"x": Binned(bins=8, bits=30)})
+    model.learn_many(values[:8000], labels[:8000])
+    before = model.predict_proba_many(values[:50])
+    with monkeypatch.context() as patched:
+        patched.setattr(binned, "_cut_bins", None)
+        for weight in (1, -1):
+            model.learn_many(values[8000:8900], 1 - labels[8000:8900], weight)
+            assert np.array_equal(model.predict_proba_many(values[:50]), before) == (weight == -1)
+    model.learn_many(values[8000:], labels[8000:])
+    at_once = NaiveBayes({"x": Binned(bins=8, bits=30)})
+    at_once.learn_many(values, labels)
+    model.calibrate()
+    assert model.digest == at_once.digest
+    assert np.array_equal(model.predict_proba_many(values), at_once.predict_proba_many(values))

@@ -17,6 +17,7 @@ from stream_nb.model.tables.bags import Bags
 EVENTS, MOST_EVENTS_A_CLASS, FEWEST_EVENTS_A_CLASS = 65_536, 32_768, 16
 ITEMS, MOST_ITEMS_AN_EVENT = 8_000_000, 50_000
 _OPEN = 2**63 - 1
+_FIRST_ROW: Ints = np.zeros(1, np.int64)
 # In items, with an allowance for each event and each batch. Past it, what waits is sorted in.
 MOST_WAITING = 4_000_000
 
@@ -102,12 +103,23 @@ class Sample:
 
     def add(self, entries: Entries, class_count: int) -> None:
         self._make_room(class_count)
-        wanted = (entries.hashes < self._ceilings[entries.classes]) & (entries.sizes <= MOST_ITEMS_AN_EVENT)
-        if len(rows := wanted.nonzero()[0]):
+        if len(entries.hashes) == 1:
+            is_wanted = (
+                entries.hashes[0] < self._ceilings[entries.classes[0]] and entries.sizes[0] <= MOST_ITEMS_AN_EVENT
+            )
+            if is_wanted:  # Single events are many, so picking their rows would cost more than all else.
+                self._waiting.append(Entries(*entries[:4], [bags.take(_FIRST_ROW) for bags in entries.bags]))
+                self._load += self._waiting[-1].load
+        elif len(rows := self._wanted_rows(entries)):
             self._waiting.append(entries.take(rows))
             self._load += self._waiting[-1].load
         if self._load > MOST_WAITING:
             self.entries()
+
+    def _wanted_rows(self, entries: Entries) -> Ints:
+        return np.flatnonzero(
+            (entries.hashes < self._ceilings[entries.classes]) & (entries.sizes <= MOST_ITEMS_AN_EVENT)
+        )
 
     def entries(self) -> Entries | None:
         """The sample, by class and then by hash. None if it has never held an event."""

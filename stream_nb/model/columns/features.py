@@ -5,9 +5,9 @@ import math
 import numbers
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ MAX_MAGNITUDE = 1e150
 MAX_NAME_LENGTH = 256
 # As Protobuf's JSON and Debezium write them. An empty text is a missing number.
 NUMBER_AS_TEXT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|")
-_PLAIN_NUMBERS = {float, int, bool, type(None)}
+_PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.int64}
 
 
 class Features(NamedTuple):
@@ -75,18 +75,18 @@ class Features(NamedTuple):
 
 def pack_numbers(column: Any, most: int) -> Features:
     """Pack a matrix, a mapping of names to columns, or a column of values, lists or dicts."""
-    if is_numeric(column):
+    if type(column) is not list and is_numeric(column):
         column = np.asarray(column, np.float64)
         column = {"": column} if column.ndim == 1 else column
     if isinstance(column, np.ndarray) and column.ndim == 2 and column.dtype == np.float64:
         features = _from_grid(tuple(map(str, range(column.shape[1]))), column, len(column), most)
-    elif isinstance(column, Mapping):
+    elif type(column) is not list and isinstance(column, Mapping):
         names, pick = _layout(tuple(column))
         grid = np.stack([as_floats(*pair) for pair in zip(pick(column), names, strict=True)], axis=1)
         features = _from_grid(names, grid, len(grid), most)
     else:
         features = _from_rows(as_list(column), most)
-        features = features._replace(values=as_floats(features.values, features))
+        features = Features(*features[:3], _listed_floats(features.values, features))  # type: ignore[arg-type]
     values = read_only(features.values.reshape(-1))
     if _any_too_large(values):
         at = int(np.argmax(np.abs(values) > MAX_MAGNITUDE))
@@ -144,13 +144,10 @@ def _members(values: list[Any], name: str, most: int) -> list[str]:
     return sorted(members)
 
 
-def are_usable_numbers(values: list[Any], most: int) -> bool:
-    """Whether `pack_numbers` would take these as one row."""
-    try:
-        _check_count(len(values), most)
-        return not _any_too_large(_listed_floats(values, ""))
-    except InvalidEvent:
-        return False
+def are_usable_numbers(values: Collection[Any], most: int) -> bool:
+    """Whether `pack_numbers` is sure to take these as one row. It may say no to others too."""
+    is_plain = len(values) <= most and _PLAIN_NUMBERS.issuperset(map(type, values))
+    return is_plain and not any(map(operator.gt, map(abs, filter(None, values)), repeat(MAX_MAGNITUDE)))
 
 
 def is_number(value: object) -> bool:
@@ -238,6 +235,8 @@ def _check_count(count: int, most: int) -> None:
 
 def _from_grid(names: Sequence[str], values: Any, rows: int, most: int) -> Features:
     _check_count(len(names), most)
+    if rows == 1:
+        return Features(names, np.array((0, len(names))), np.arange(len(names), dtype=np.int32), values)
     index = np.empty((rows, len(names)), np.int32)
     index[:] = np.arange(len(names), dtype=np.int32)
     return Features(names, np.arange(rows + 1) * len(names), index.reshape(-1), values)

@@ -18,7 +18,7 @@ from stream_nb.model.limits import Limits
 from stream_nb.model.scoring.evidence import MISSING, UNKNOWN, Evidence
 from stream_nb.model.scoring.field_scorer import LeftOut
 from stream_nb.model.tables.bags import Bags
-from stream_nb.model.tables.histogram import Histogram
+from stream_nb.model.tables.histogram import GrowingHistogram
 from stream_nb.model.tables.sizes import Size, StoredSize
 from stream_nb.settings import require, require_positive, require_whole
 
@@ -61,7 +61,9 @@ class Binned(NumericSettings, frozen=True, kw_only=True):
 class BinnedField(NumericField):
     def __init__(self, name: str, settings: Binned, limits: Limits, rules: int) -> None:
         super().__init__(name, settings, limits, rules)
-        self._grid = Histogram()
+        self._grid = GrowingHistogram()
+        # As they were last cut, with the classes that they were cut for. Until a refit, new values are added to them.
+        self._cut: tuple[Ints, _Bins] | None = None
         self._edges = np.array(settings.edges or (), np.float64)
         self.key_limit = "categories"
 
@@ -85,20 +87,38 @@ class BinnedField(NumericField):
 
     def learn(self, items: Features, classes: Ints, weights: Ints, class_count: int) -> None:
         given = np.flatnonzero(items.given())
-        rows = self._grid.locate(self._codes(items, self._admit(items), given))
+        codes, sizes = self._codes(items, self._admit(items), given), np.diff(np.searchsorted(given, items.offsets))
+        classes, weights = np.repeat(classes, sizes), np.repeat(weights, sizes)
         self._grid.make_room(class_count)
-        sizes = np.diff(np.searchsorted(given, items.offsets))
-        self._grid.add(rows, np.repeat(classes, sizes), np.repeat(weights, sizes))
+        self._grid.add_codes(codes, classes, weights)
+        if self._cut and len(self._cut[1].feature_totals) == len(self.features):
+            active, old = self._cut
+            bins = _Bins._make([*old[:2], *map(np.ndarray.copy, old[2:])])  # Scorers have the old ones.
+            _add_to_bins(bins, float(self.settings.alpha), active, codes, classes, weights)
+            self._cut = active, bins
+        else:
+            self._cut = None
+
+    def deferrable(self, value: Any) -> tuple[Any, int] | None:
+        held = super().deferrable(value)  # A cell has a count for every class, so with many it counts as several.
+        return held and (held[0], held[1] * (1 + self._grid.classes // 128))
+
+    def refit(self) -> None:
+        self._cut = None
 
     def scorer(self, active: Ints) -> "BinnedScorer":
-        grid, wanted, alpha = self._grid, self.settings.bins or 0, float(self.settings.alpha)
-        given = len(self._edges) + 1 if len(self._edges) else 0
-        bins = _cut_bins(grid.codes, grid.counts, active, len(self.features), wanted, given, alpha)
-        return BinnedScorer(self, active, _Bins(*bins))
+        if self._cut is None or not (self._cut[0] is active or np.array_equal(self._cut[0], active)):
+            grid, wanted, alpha = self._grid.whole(), self.settings.bins or 0, float(self.settings.alpha)
+            given = len(self._edges) + 1 if len(self._edges) else 0
+            self._cut = (
+                active,
+                _Bins(*_cut_bins(grid.codes, grid.counts, active, len(self.features), wanted, given, alpha)),
+            )
+        return BinnedScorer(self, *self._cut)
 
     @property
     def held(self) -> Size:
-        return Size(len(self._grid.codes), 0, 0, len(self.features))
+        return Size(len(self._grid), 0, 0, len(self.features))
 
     def growth(self, items: Features, *, exact: bool) -> Size:
         if not exact:
@@ -123,10 +143,11 @@ class BinnedField(NumericField):
         return StoredSize(Size(keys, 0, 0, len(state)), classes, negative)
 
     def state(self, labels: Sequence[str]) -> dict[str, Any]:
-        codes, state = self._grid.codes, dict[str, Any]()
+        grid, state = self._grid.whole(), dict[str, Any]()
+        codes = grid.codes
         for name, number in sorted(self.features.items()):
             part = slice(*np.searchsorted(codes, [number << _CELL_BITS, (number + 1) << _CELL_BITS]))
-            counts, cells = self._grid.counts[part], codes[part] & _CELL_MASK
+            counts, cells = grid.counts[part], codes[part] & _CELL_MASK
             for owner in sorted(np.flatnonzero(counts.any(axis=0)).tolist(), key=labels.__getitem__):
                 used = np.flatnonzero(counts[:, owner])
                 stored = [cells[used].tobytes(), counts[used, owner].tobytes()]
@@ -135,7 +156,7 @@ class BinnedField(NumericField):
 
     def add_state(self, state: dict[str, Any], classes: Mapping[str, int]) -> None:
         self._grid.make_room(len(classes))
-        parts = []
+        parts, self._cut = [], None
         for name, by_class in state.items():
             for label, stored in by_class.items():
                 cells, counts = (from_bytes(raw, np.int64) for raw in stored)
@@ -147,21 +168,26 @@ class BinnedField(NumericField):
     def counts(self, labels: Sequence[str]) -> dict[Any, dict[str, int]]:
         """By feature and the lower edge of the grid cell."""
         names, table = list(self.features), dict[Any, dict[str, int]]()
-        for row, owner in np.argwhere(self._grid.counts).tolist():
-            number, cell = divmod(int(self._grid.codes[row]), 2**_CELL_BITS)
+        grid = self._grid.whole()
+        for row, owner in np.argwhere(grid.counts).tolist():
+            number, cell = divmod(int(grid.codes[row]), 2**_CELL_BITS)
             key = (names[number] or self.name, self._lower_edge(cell))
-            table.setdefault(key, {})[labels[owner]] = int(self._grid.counts[row, owner])
+            table.setdefault(key, {})[labels[owner]] = int(grid.counts[row, owner])
         return table
 
 
 class _Bins(NamedTuple):
-    """Feature `f` has the bins from `firsts[f]` to `firsts[f + 1]`. The last three have a column for each class."""
+    """Feature `f` has the bins from `firsts[f]` to `firsts[f + 1]`. The last four have a column for each class.
+
+    `log_counts` are log(n_bc + alpha), and `log_totals` are log(N_c + alpha B) for the feature's B bins.
+    """
 
     firsts: Ints
     lowest_cells: Ints
     counts: Ints
     feature_totals: Ints
-    log_shares: Floats
+    log_counts: Floats
+    log_totals: Floats
 
 
 class BinnedScorer(NumericScorer):
@@ -186,14 +212,14 @@ class BinnedScorer(NumericScorer):
 
 
 @inlined
-def _log_share(count: int, total: int, bins: int, alpha: float) -> Any:
-    return np.log((count + alpha) / (total + alpha * bins))
+def _smoothed_log(count: int, bins: int, alpha: float) -> Any:
+    return np.log(max(count, 0) + alpha * max(bins, 1))
 
 
 @kernel
 def _cut_bins(
     codes: Ints, counts: Ints, active: Ints, features: int, wanted: int, given: int, alpha: float
-) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+) -> tuple[Ints, Ints, Ints, Ints, Floats, Floats]:
     """The arrays of `_Bins`, with `wanted` bins for each feature, or else the cube root of its number of values.
 
     A bin closes once it holds its share of the mass that is left. A cell with a whole share, such
@@ -225,12 +251,15 @@ def _cut_bins(
     for at, mass in enumerate(masses):
         for column in range(len(active) if mass else 0):
             tallies[bin_of[at], column] += max(counts[at, active[column]], 0)
+    log_totals = np.empty(totals.shape)
     for feature in range(features):
-        bins = firsts[feature + 1] - firsts[feature]
-        for at in range(firsts[feature], firsts[feature + 1]):
-            for column in range(len(active)):
-                table[at, column] = _log_share(tallies[at, column], totals[feature, column], bins, alpha)
-    return firsts, lowest, tallies, totals, table
+        for column in range(len(active)):
+            log_totals[feature, column] = _smoothed_log(
+                totals[feature, column], firsts[feature + 1] - firsts[feature], alpha
+            )
+            for at in range(firsts[feature], firsts[feature + 1]):
+                table[at, column] = _smoothed_log(tallies[at, column], 1, alpha)
+    return firsts, lowest, tallies, totals, table, log_totals
 
 
 @inlined
@@ -245,9 +274,24 @@ def _find_bin(lowest_cells: Ints, first: int, bins: int, cell: int) -> int:
 
 
 @kernel
+def _add_to_bins(table: _Bins, alpha: float, active: Ints, codes: Ints, classes: Ints, weights: Ints) -> None:
+    firsts, lowest_cells, counts, totals, log_counts, log_totals = table
+    for at, code in enumerate(codes):
+        feature = code >> _CELL_BITS
+        bins = firsts[feature + 1] - firsts[feature]
+        for column, owner in enumerate(active):
+            if owner == classes[at] and bins:
+                found = _find_bin(lowest_cells, firsts[feature], bins, code & _CELL_MASK)
+                counts[found, column] += weights[at]
+                totals[feature, column] += weights[at]
+                log_counts[found, column] = _smoothed_log(counts[found, column], 1, alpha)
+                log_totals[feature, column] = _smoothed_log(totals[feature, column], bins, alpha)
+
+
+@kernel
 def _score(table: _Bins, index: Ids, numbers: Ids, values: Floats, cells: Ints, features: Ids, out: Floats) -> None:
     """evidence_c = log((n_bc + alpha) / (N_c + alpha B)), for the value's bin b of the B bins."""
-    firsts, lowest_cells, _, _, log_shares = table
+    firsts, lowest_cells, _, _, log_counts, log_totals = table
     for at in range(len(values)):
         feature = numbers[u64(index[at])]
         bins = firsts[feature + 1] - firsts[feature] if feature >= 0 else 0
@@ -256,13 +300,13 @@ def _score(table: _Bins, index: Ids, numbers: Ids, values: Floats, cells: Ints, 
             continue
         features[at], found = feature, _find_bin(lowest_cells, firsts[feature], bins, cells[at])
         for column in range(out.shape[1]):
-            out[at, column] = log_shares[u64(found), column]
+            out[at, column] = log_counts[u64(found), column] - log_totals[u64(feature), column]
 
 
 @kernel
 def _leave_out(table: _Bins, alpha: float, cells: Ints, left_out: LeftOut, evidence: Evidence) -> None:
     """Score each value again in its own class, with its copies taken out of n_bc and N_c."""
-    firsts, lowest_cells, counts, feature_totals, _ = table
+    firsts, lowest_cells, counts, feature_totals, _, _ = table
     offsets, features, out, _ = evidence
     true_columns, copies, _, _, _, _ = left_out
     for row, column in enumerate(true_columns):
@@ -273,4 +317,5 @@ def _leave_out(table: _Bins, alpha: float, cells: Ints, left_out: LeftOut, evide
             bins = firsts[feature + 1] - firsts[feature]
             count = counts[_find_bin(lowest_cells, firsts[feature], bins, cells[at]), column]
             taken = min(copies[row], count)
-            out[at, column] = _log_share(count - taken, feature_totals[feature, column] - taken, bins, alpha)
+            total = feature_totals[feature, column] - taken
+            out[at, column] = _smoothed_log(count - taken, 1, alpha) - _smoothed_log(total, bins, alpha)

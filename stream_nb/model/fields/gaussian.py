@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_nb.model.columns.features import Features, are_usable_numbers
+from stream_nb.model.columns.features import Features
 from stream_nb.model.fields.base import Moments
 from stream_nb.model.fields.tabular import NumericField, NumericScorer, NumericSettings
 from stream_nb.model.kernels import Flags, Floats, Ids, Ints, inlined, kernel, u64
@@ -57,13 +57,6 @@ class GaussianField(NumericField):
 
     def scorer(self, active: Ints) -> "GaussianScorer":
         return GaussianScorer(self, active, self._sums.moments()[: len(self.features)])
-
-    def deferrable(self, value: Any) -> tuple[Any, int] | None:
-        if type(value) is not dict or not value.keys() <= self.features.keys():
-            return None
-        if not are_usable_numbers(list(value.values()), self.limits.event_features):
-            return None
-        return dict(value), len(value) + 1
 
     def moments(self, labels: Sequence[str]) -> dict[str, dict[str, Moments]]:
         table: dict[str, dict[str, Moments]] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.columns.features import Features, pack_numbers
+from stream_nb.model.columns.features import Features, are_usable_numbers, pack_numbers
 from stream_nb.model.columns.texts import pack_texts
 from stream_nb.model.fields.base import Field, FieldSettings
 from stream_nb.model.kernels import Fingerprints, Flags, Ids, Ints
@@ -32,15 +32,22 @@ class TabularField(Field):
     def __init__(self, name: str, settings: Any, limits: Limits, rules: int) -> None:
         super().__init__(name, settings, limits, rules)
         self.features: dict[str, int] = {}
+        # Events nearly always have the names of the one before. This has those, the features held, and their numbers.
+        self._last_numbers: tuple[Sequence[str] | None, int, Ids] = (None, 0, np.zeros(0, np.int32))
 
     def numbers(self, names: Sequence[str]) -> Ids:
         """The number of each feature, or -1."""
-        return np.array([self.features.get(name, -1) for name in names], np.int32)
+        last = self._last_numbers
+        if last[0] is not names or last[1] != len(self.features):
+            held = len(self.features)  # Before they are looked up, since another thread may be adding one.
+            numbers = np.array([self.features.get(name, -1) for name in names], np.int32)
+            self._last_numbers = last = names, held, numbers
+        return last[2].copy()
 
     def _admit(self, items: Any) -> Ids:
         """Like `numbers`, after adding the features that have a value in these rows."""
         numbers = self.numbers(items.names)
-        if numbers.min(initial=0) >= 0:
+        if -1 not in numbers.tolist():
             return numbers
         new = self._new_features(items, numbers)
         numbers[new] = [self._number(items.names[at]) for at in new]
@@ -92,14 +99,14 @@ class TabularScorer(FieldScorer):
         evidence = self.evidence(items, calibrated)
         evidence.values[evidence.features < 0] = 0.0
         amounts = log_odds_between(evidence.values, np.repeat(pairs, np.diff(items.offsets), axis=0))
-        return self.describe(items)._replace(amounts=amounts * weighting.factors(evidence), identities=items.index)
+        return self.describe(items)._replace(amounts=amounts * weighting.factors(evidence))
 
     def describe(self, items: Any) -> Contributions:
-        def describe(at: int) -> dict[str, Any]:
-            value = items.values[at]
+        def describe(chosen: Ints) -> dict[str, list[Any]]:
+            names, values = [name or self.name for name in items.names], items.values[chosen].tolist()
             return {
-                "feature": items.names[items.index[at]] or self.name,
-                "value": items.categories[int(value)] if items.categories else float(value),
+                "feature": list(map(names.__getitem__, items.index[chosen].tolist())),
+                "value": [items.categories[int(code)] for code in values] if items.categories else values,
             }
 
         return Contributions(items.offsets, np.zeros(len(items.index)), np.arange(len(items.index)), describe)
@@ -117,6 +124,13 @@ class NumericSettings(FieldSettings, frozen=True, kw_only=True):
 
 class NumericField(TabularField):
     shares_tables = False
+
+    def deferrable(self, value: Any) -> tuple[Any, int] | None:
+        if type(value) is not dict or not value.keys() <= self.features.keys():
+            return None
+        if not are_usable_numbers(value.values(), self.limits.event_features):
+            return None
+        return dict(value), len(value) + 1
 
     def bags(self, items: Features) -> Bags:
         return Bags(items.offsets, _fingerprints(tuple(items.names)), items.values, items.index)

@@ -1,6 +1,7 @@
 """What the kinds of text field share: n-grams and their counts."""
 
 import abc
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from stream_nb.model.kernels import Floats, Ids, Ints, inlined, kernel, rows_of_
 from stream_nb.model.limits import Limits
 from stream_nb.model.rules import NEWEST_RULES
 from stream_nb.model.scoring.evidence import Evidence, Weighting
-from stream_nb.model.scoring.field_scorer import Contributions, FieldScorer, LeftOut, log_odds_between
+from stream_nb.model.scoring.field_scorer import Contributions, FieldScorer, LeftOut
 from stream_nb.model.tables.bags import Bags
 from stream_nb.model.tables.counts import POSITIVES, Counts, stored_cells
 from stream_nb.model.tables.keys import by_fingerprint
@@ -287,21 +288,27 @@ class TextScorer(FieldScorer):
         items, ids = found
         factors = weighting.factors(self._evidence(ids, items.offsets))
         rows, amounts = rows_of_items(items.offsets), np.empty(len(ids))
-        # Each n-gram is scored as a text of its own, in slices, since that fills a row of classes.
+        self._log_odds_of_each(ids, rows, pairs, amounts)
+        return Contributions(items.offsets, amounts * factors[rows], ids, functools.partial(self._ngrams, items))
+
+    def _log_odds_of_each(self, ids: Ids, rows: Ints, pairs: Ints, out: Floats) -> None:
+        """Each n-gram is scored as a text of its own, in slices, since that fills a row of classes."""
         step = _MOST_VALUES // len(self.active)
         for part in (slice(start, start + step) for start in range(0, len(ids), step)):
             alone = self._evidence(ids[part], np.arange(len(ids[part]) + 1))
-            amounts[part] = log_odds_between(alone.values, pairs[rows[part]])
-        return self.describe(found)._replace(amounts=amounts * factors[rows], identities=ids)
+            _differences(alone.values, rows[part], pairs, out[part])
 
     def describe(self, found: Found) -> Contributions:
         items = found.grams
+        amounts, identities = np.zeros(len(found.ids)), items.fingerprints.view(np.int64)
+        return Contributions(items.offsets, amounts, identities, functools.partial(self._ngrams, items))
 
-        def describe(index: int) -> dict[str, Any]:
-            return {"ngram": self._field.spelled(items.ngram(index))}
-
-        identities = (items.fingerprints % np.uint64(2**31 - 1)).astype(np.int64)
-        return Contributions(items.offsets, np.zeros(len(identities)), identities, describe)
+    def _ngrams(self, items: Grams, chosen: Ints) -> dict[str, list[str]]:
+        """Latin-1 has a character for each byte, so the spans cut the text too. It is right for ASCII."""
+        starts, lengths = items.spans[chosen].T
+        text = items.data.tobytes().decode("latin-1")
+        ngrams = map(text.__getitem__, map(slice, starts.tolist(), (starts + lengths).tolist()))
+        return {"ngram": [each if each.isascii() else self._field.spelled(each.encode("latin-1")) for each in ngrams]}
 
 
 @inlined
@@ -311,6 +318,12 @@ def repeats(ids: Ids, at: int, end: int) -> int:
     while at + count < end and ids[at + count] == ids[at]:
         count += 1
     return count
+
+
+@kernel
+def _differences(values: Floats, rows: Ints, pairs: Ints, out: Floats) -> None:
+    for at, row in enumerate(rows):
+        out[at] = values[at, pairs[row, 0]] - values[at, pairs[row, 1]]
 
 
 @kernel

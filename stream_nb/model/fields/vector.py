@@ -113,8 +113,11 @@ class VectorField(DiscriminantField):
         factors = np.divide(amounts, raw, out=np.zeros(len(raw)), where=raw != 0)
         names = self.settings.dimensions if isinstance(self.settings.dimensions, tuple) else range(self.settings.length)
 
-        def describe(at: int) -> dict[str, Any]:
-            return {"feature": str(names[positions[at]]), "value": float(items.values[at])}
+        def describe(chosen: Ints) -> dict[str, list[Any]]:
+            return {
+                "feature": [str(names[at]) for at in positions[chosen].tolist()],
+                "value": items.values[chosen].tolist(),
+            }
 
         return Contributions(items.offsets, (of_winner - of_rival) * factors[rows], positions, describe)
 

@@ -1,7 +1,8 @@
 """What scoring, explaining and calibrating need of one field."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,16 +13,20 @@ from stream_nb.model.tables.bags import Bags
 
 
 class Contributions(NamedTuple):
-    """What each n-gram or feature adds to its row's log-odds. Repeats in a row share an identity."""
+    """What each n-gram or feature adds to its row's log-odds. Repeats in a row share an identity.
+
+    `describe` takes some items, and gives a column for each key that their terms have.
+    """
 
     offsets: Ints
     amounts: Floats
     identities: Any
-    describe: Callable[[int], dict[str, Any]]
+    describe: Callable[[Ints], Mapping[str, Iterable[Any]]]
 
     @classmethod
     def one_a_row(cls, amounts: Floats, description: dict[str, Any]) -> "Contributions":
-        return cls(np.arange(len(amounts) + 1), amounts, np.zeros(len(amounts), np.int64), lambda _: description)
+        columns = {key: repeat(value) for key, value in description.items()}
+        return cls(np.arange(len(amounts) + 1), amounts, np.zeros(len(amounts), np.int64), lambda _: columns)
 
 
 class LeftOut(NamedTuple):

@@ -4,6 +4,8 @@ import numpy as np
 
 from stream_nb.model.kernels import Ints, i64, kernel, u64, with_room
 
+_MOST_NEW = 4096
+
 
 class Histogram:
     def __init__(self) -> None:
@@ -38,6 +40,49 @@ class Histogram:
     def drop_empty(self) -> None:
         keep = self.counts.any(axis=1)
         self.codes, self.counts = self.codes[keep], self.counts[keep]
+
+
+class GrowingHistogram:
+    """New codes gather in a small histogram of their own, since inserting one moves all that follow it."""
+
+    def __init__(self) -> None:
+        self._old, self._new = Histogram(), Histogram()
+
+    def __len__(self) -> int:
+        return len(self._old.codes) + len(self._new.codes)
+
+    @property
+    def classes(self) -> int:
+        """At least as many as there are."""
+        return int(self._old.counts.shape[1])
+
+    def count_new(self, codes: Ints) -> int:
+        return self._new.count_new(codes[_search(self._old.codes, codes) < 0])
+
+    def make_room(self, classes: int) -> None:
+        self._old.make_room(classes)
+        self._new.make_room(classes)
+
+    def add_codes(self, codes: Ints, classes: Ints, weights: Ints) -> None:
+        rows = _search(self._old.codes, codes)
+        if (new := rows < 0).any():
+            self._new.add_codes(codes[new], classes[new], weights[new])
+            rows, classes, weights = rows[~new], classes[~new], weights[~new]
+        self._old.add(rows, classes, weights)
+        if len(self._new.codes) > _MOST_NEW:
+            self.whole()
+
+    def whole(self) -> Histogram:
+        """It is good until the next change."""
+        old, new = self._old, self._new
+        if len(new.codes):
+            places, width = np.searchsorted(old.codes, new.codes), old.counts.shape[1]
+            old.codes, old.counts = (
+                np.insert(old.codes, places, new.codes),
+                np.insert(old.counts, places, new.counts, 0),
+            )
+            new.codes, new.counts = new.codes[:0], np.zeros((0, width), np.int64)
+        return old
 
 
 @kernel

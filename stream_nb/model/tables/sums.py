@@ -41,13 +41,15 @@ class Sums:
         return self._used - 1
 
     def make_room(self, features: int, classes: int) -> None:
-        self._cell_of = with_room(self._cell_of, features, classes)
-        self._moments = with_room(self._moments, *self._cell_of.shape)
+        if features > len(self._cell_of) or classes > self._cell_of.shape[1]:
+            self._cell_of = with_room(self._cell_of, features, classes)
+            self._moments = with_room(self._moments, *self._cell_of.shape)
 
     def add(self, offsets: Ints, index: Ids, features: Ids, values: Floats, classes: Ints, weights: Ints) -> None:
         """Add each row's values, NaN aside. Value `i` is of feature `features[index[i]]`."""
         new = min(len(values), len(features) * self._cell_of.shape[1])
-        self._cells = with_room(self._cells, min(self._used + new, self._cell_of.size + 1))
+        if (needed := min(self._used + new, self._cell_of.size + 1)) > len(self._cells):
+            self._cells = with_room(self._cells, needed)
         self._used = _add(
             self._cell_of, self._cells, self._used, offsets, index, features, values.view(np.int64), classes, weights
         )
@@ -64,29 +66,40 @@ class Sums:
         cell[:_SUM] += (count, 1)
         cell[_SUM:] += np.frombuffer(raw, np.uint32)
 
-    def totals(self, *, changed_only: bool = False) -> Iterator[tuple[int, int, Totals]]:
+    def totals(self) -> Iterator[tuple[int, int, Totals]]:
         """Each feature and class with its count, sum and sum of squares."""
-        places, digits = _read(self._cell_of, self._cells, self._used, changed_only)
-        raw, split, size = digits.tobytes(), 4 * (_SQUARES - _SUM), 4 * (_END - _SUM)
-        for at, (feature, owner, count) in enumerate(places.tolist()):
-            total = int.from_bytes(raw[at * size : at * size + split], "little", signed=True)
-            squares = int.from_bytes(raw[at * size + split : (at + 1) * size], "little", signed=True)
-            yield feature, owner, (count, total, squares)
+        places, digits, lows = _read(self._cell_of, self._cells, self._used, False)
+        for (feature, owner, count), total, squares, low in zip(
+            places.tolist(), *_integers(digits, lows), lows.tolist(), strict=True
+        ):
+            yield feature, owner, (count, total << 32 * low, squares << 64 * low)
 
     def moments(self) -> Floats:
         """`[feature, class]` to count, mean and variance, each rounded once."""
-        for feature, owner, totals in self.totals(changed_only=True):
-            self._moments[feature, owner] = _moments(*totals)
+        places, digits, lows = _read(self._cell_of, self._cells, self._used, True)
+        if len(places):
+            moments = list(map(_moments, places[:, 2].tolist(), *_integers(digits, lows), (32 * lows).tolist()))
+            self._moments[places[:, 0], places[:, 1]] = moments
         return self._moments
 
 
-def _moments(count: int, total: int, squares: int) -> tuple[float, float, float]:
+def _integers(digits: Ids, lows: Ints) -> tuple[list[int], list[int]]:
+    """The sums without their lowest digits, of which there are `lows`, and the squares without twice as many."""
+    raw, split, size = digits.tobytes(), 4 * (_SQUARES - _SUM), 4 * (_END - _SUM)
+    totals, squares = [], []
+    for start, low in zip(range(0, len(raw), size), lows.tolist(), strict=True):
+        totals.append(int.from_bytes(raw[start + 4 * low : start + split], "little", signed=True))
+        squares.append(int.from_bytes(raw[start + split + 8 * low : start + size], "little", signed=True))
+    return totals, squares
+
+
+def _moments(count: int, total: int, squares: int, dropped_bits: int) -> tuple[float, float, float]:
     if count <= 0:
         return 0.0, 0.0, 0.0
-    mean = total / (count << _UNIT_BITS)
-    spread = max(0, count * squares - total * total)
+    unit = count << (_UNIT_BITS - dropped_bits)
+    mean, spread = total / unit, max(0, count * squares - total * total)
     try:
-        return count, mean, spread / (count * count << 2 * _UNIT_BITS)
+        return count, mean, spread / (unit * unit)
     except OverflowError:  # Possible only while retractions have overtaken their labels.
         return count, mean, sys.float_info.max
 
@@ -181,10 +194,13 @@ def _add(
 
 
 @kernel
-def _read(cell_of: Ids, cells: Ints, used: int, changed_only: bool) -> tuple[Ints, Ids]:
-    """(feature, class, count) and digits of the cells. A load above 0 marks a cell as changed."""
+def _read(cell_of: Ids, cells: Ints, used: int, changed_only: bool) -> tuple[Ints, Ids, Ints]:
+    """(feature, class, count) and digits of the cells. A load above 0 marks a cell as changed.
+
+    Also how many of the lowest digits of each sum, and twice as many of its squares, are 0. Most are.
+    """
     places, size = np.empty((used, 3), np.int64), 0
-    digits = np.empty((used, _END - _SUM), np.int32)
+    digits, lows = np.empty((used, _END - _SUM), np.int32), np.empty(used, np.int64)
     for feature in range(cell_of.shape[0]):
         for owner in range(cell_of.shape[1]):
             cell = cell_of[feature, owner]
@@ -196,5 +212,10 @@ def _read(cell_of: Ids, cells: Ints, used: int, changed_only: bool) -> tuple[Int
             places[size, 0], places[size, 1], places[size, 2] = feature, owner, cells[cell, _COUNT]
             for at in range(_SUM, _END):
                 digits[size, at - _SUM] = cells[cell, at]
-            size += 1
-    return places[:size], digits[:size]
+            low = 0
+            while low < _UNIT_BITS // 32 and not (
+                cells[cell, _SUM + low] | cells[cell, _SQUARES + 2 * low] | cells[cell, _SQUARES + 2 * low + 1]
+            ):
+                low += 1
+            lows[size], size = low, size + 1
+    return places[:size], digits[:size], lows[:size]
