@@ -26,6 +26,27 @@ table = pandas.read_parquet(sys.argv[1])
 words = CountVectorizer(token_pattern=r"[^\\W_]+|\\S", ngram_range=(1, 2), binary=True)
 pickle.dumps(make_pipeline(words, MultinomialNB(alpha=0.1)).fit(table["text"], table["label"]))
 """
+# The floor for `train` and `predict`: Arrow's reader, and the library on its batches. It writes no predictions.
+ARROW_AND_THE_LIBRARY = """
+import sys, pyarrow, stream_nb
+from pyarrow import csv, json, parquet
+work, snapshot, path = sys.argv[1:]
+pyarrow.set_cpu_count(1)
+if path.endswith("parquet"):
+    batches = parquet.ParquetFile(path).iter_batches(use_threads=False)
+elif path.endswith("csv"):
+    options = csv.ConvertOptions(strings_can_be_null=True, null_values=[""])
+    batches = csv.open_csv(path, csv.ReadOptions(block_size=2**23), csv.ParseOptions(newlines_in_values=True), options)
+else:
+    batches = json.open_json(path, json.ReadOptions(block_size=2**23))
+model = stream_nb.load(snapshot)
+model = model.clone() if work == "train" else model
+for batch in batches:
+    table = pyarrow.table(batch).flatten()
+    model.learn_many(table, table["label"]) if work == "train" else model.predict_proba_many(table)
+if work == "train":
+    model.save(snapshot + ".floor")
+"""
 # A child's peak memory starts at its parent's, so a small process stands in between.
 MEASURE = """
 import resource, subprocess, sys
@@ -73,7 +94,7 @@ def write_files(folder, name, size):
 
 
 def on_files(folder):
-    header("Data", "Rows", "Format", "`train`", "`predict`", "`evaluate`")
+    header("Data", "Rows", "Format", "`train`", "Times the floor", "`predict`", "Times the floor", "`evaluate`")
     config, snapshot = folder / "c.toml", folder / "m.snb"
     for name in ("weather_aus", "sms_spam"):
         for size in SIZES:
@@ -86,7 +107,10 @@ def on_files(folder):
                     stream_nb("predict", snapshot, path),
                 )
                 digests.add(json.loads(stream_nb("inspect", snapshot, "--json").out)["digest"])
-                row(name, f"{size:,}", form, training, predicting, stream_nb("evaluate", config, path))
+                floors = [python("-c", ARROW_AND_THE_LIBRARY, work, snapshot, path) for work in ("train", "predict")]
+                ratios = [f"{ran.seconds / floor.seconds:.1f}" for ran, floor in zip((training, predicting), floors)]
+                evaluating = stream_nb("evaluate", config, path) if form == "parquet" else ""
+                row(name, f"{size:,}", form, training, ratios[0], predicting, ratios[1], evaluating)
             if len(digests) > 1:
                 raise AssertionError("the formats gave different models")
             if name == "sms_spam":
@@ -95,8 +119,7 @@ def on_files(folder):
                     f"{size:,}",
                     "parquet, by pandas and scikit-learn",
                     python("-c", PANDAS_AND_SCIKIT_LEARN, paths["parquet"]),
-                    "",
-                    "",
+                    *[""] * 4,
                 )
     return snapshot
 

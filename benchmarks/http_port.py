@@ -75,7 +75,7 @@ def beside_the_peer(broker, name):
         )
         peer.wait_for_log("Uvicorn running")
         worker.wait_until_ready()
-        for connections in (1, 32):
+        for connections in (1, 4, 32):
             with labels_flowing(arena, training):
                 ours = load(arena, worker.address, queries_in(held_out), connections)
             with paused(worker):

@@ -167,6 +167,44 @@ def beside_river(name):
     )
 
 
+def predict_then_learn(model, events):
+    for x, y in events:
+        model.predict_proba_one(x)
+        model.learn_one(x, y)
+
+
+def numbers_beside_river():
+    events = [
+        ({k: v for k, v in e["features"].items() if not isinstance(v, str)}, e["label"]) for e in load("elec2")[:3000]
+    ]
+    for work, settings in (("", {"calibration": "none"}), (", default settings", {})):
+        compare(
+            f"Predict one, then learn it{work}",
+            f"{len(events[0][0])} numbers of elec2",
+            "river",
+            len(events),
+            lambda: predict_then_learn(NaiveBayes(**settings), events),
+            lambda: predict_then_learn(naive_bayes.GaussianNB(), events),
+        )
+
+
+def a_growing_grid():
+    header("Cells in a binned field", "Predict one, then learn it")
+    for rows in (3_000, 30_000, 300_000):
+        values = (generator := np.random.default_rng(0)).normal(size=(rows + 500, 10))
+        labels = generator.integers(0, 2, len(values))
+        model = learned(NaiveBayes({"x": Binned(bits=20)}), values[:rows], labels[:rows])
+        model.calibrate()
+        events = [
+            ({"x": dict(zip("0123456789", x))}, y) for x, y in zip(values[rows:].tolist(), labels[rows:].tolist())
+        ]
+        predict_then_learn(model, events[:50])
+        began = time.perf_counter()
+        predict_then_learn(model, events[50:])
+        spent = time.perf_counter() - began
+        row(f"{model._model().fields[0].size:,}", f"{1e6 * spent / 450:.0f} µs")
+
+
 def weather_table():
     """74,145 complete rows of 15 numeric columns, gaps filled with the column's median."""
     rows, names = load("weather_aus")[:74_145], weather_columns()[0][:15]
@@ -234,5 +272,7 @@ def run(options):
         )
     for name in TEXT_SETS:
         beside_river(name)
+    numbers_beside_river()
     beside_gaussian_nb()
+    a_growing_grid()
     every_kind()

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -16,6 +16,17 @@ _ABSENT = object()
 
 class EventColumns(Sequence[Event]):
     """Events that can give the values at a path without being looked at one by one."""
+
+    @property
+    @abc.abstractmethod
+    def events(self) -> list[Event]:
+        """Made when first asked for."""
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.events[rows]
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self.events)
 
     @abc.abstractmethod
     def column(self, path: str, takes: Input | None) -> Any:

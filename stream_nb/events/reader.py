@@ -1,6 +1,6 @@
 """Read a topic's records as events: by their format, out of their envelopes, and with their keys and headers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 from stream_nb.events.erasures import with_erasures
 from stream_nb.events.formats import format_for
 from stream_nb.events.formats.base import Format
+from stream_nb.events.formats.json import Json
+from stream_nb.events.formats.json_columns import ColumnDecoder
 from stream_nb.events.opening import Opened, Opener, Role
 from stream_nb.events.parser import Parsed, Parser
 from stream_nb.events.paths import Event, counted_paths, values_at
@@ -18,6 +20,7 @@ from stream_nb.events.registry.framed import Framed
 from stream_nb.events.registry.schemas import Schemas
 from stream_nb.events.settings import Serving
 from stream_nb.model.columns.times import NO_TIME
+from stream_nb.model.fields.base import over_arrays
 from stream_nb.model.limits import Limits
 from stream_nb.model.settings import ModelSettings
 
@@ -42,7 +45,10 @@ class RecordReader:
         registry: RegistrySettings | None,
         role: Role,
         other_paths: Iterable[str | None] = (),
+        *,
+        only_to_answer: bool = False,
     ) -> None:
+        """`only_to_answer` says that the caller will not look at the events one by one."""
         events = serving.events
         self.format = topic_format(events.format, model.limits, registry, strict=role == "labels")
         self._opener = Opener(model, events, role) if events.envelope else None
@@ -54,6 +60,15 @@ class RecordReader:
         ]
         paths += [] if role == "labels" else serving.output.carry
         self.parts = parts_in(other_paths if role == "feedback" else [*paths, *other_paths, *counted_paths(model)])
+        self._decode_all: Callable[[Sequence[Any]], Sequence[Any]] = self.format.decode_all
+        if (
+            only_to_answer
+            and isinstance(self.format, Json)
+            and not (self._opener or self.parts or serving.output.carry)
+        ):
+            wanted = [events.id, events.explain, *counted_paths(model)]
+            if not any(map(over_arrays, wanted)):
+                self._decode_all = ColumnDecoder(wanted, model.limits).decode_all
 
     def parse(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Parsed:
         parsed = self._parser.parse_opened(self.open(records, marks))
@@ -63,7 +78,7 @@ class RecordReader:
         return with_erasures(parsed, records) if self._can_erase else parsed
 
     def open(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Opened:
-        values: Sequence[Any] = self.format.decode_all(records["value"])
+        values = self._decode_all(records["value"])
         if self._opener is None:
             opened = Opened(range(len(values)), values)
         else:

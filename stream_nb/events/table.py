@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stream_nb.events.paths import Event, EventColumns, columns_at, place
@@ -34,14 +34,8 @@ class EventTable(EventColumns):
     def __len__(self) -> int:
         return self._size
 
-    def __getitem__(self, rows: Any) -> Any:
-        return self._events[rows]
-
-    def __iter__(self) -> Iterator[Event]:
-        return iter(self._events)
-
     @functools.cached_property
-    def _events(self) -> list[Event]:
+    def events(self) -> list[Event]:
         return build_events({path: cells.values() for path, cells in self._columns.items()})
 
     def column(self, path: str, takes: Input | None) -> Any:

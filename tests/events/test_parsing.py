@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_nb import Multinomial
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
 from stream_nb.events.parser import Parser
 from stream_nb.events.paths import project, value_at, values_at
+from stream_nb.events.reader import RecordReader
 from stream_nb.events.settings import Output, Serving
 from stream_nb.model.fields.gaussian import Gaussian
 from stream_nb.model.limits import Limits
@@ -86,3 +88,42 @@ def test_paths_reach_into_objects_arrays_and_dotted_keys():
     assert values_at(events[:2], "a.b") == [1, 2]
     assert values_at(events, "a.0.b") == [None, None, None, 3, None]
     assert value_at(project(events[3], ["a.0.b", "absent"]), "a.0.b") == 3
+
+
+ODD_QUERIES = [
+    *(
+        b'{"m": {"text": "a"}, "other": %s}' % other
+        for other in (b'"\xff"', b"NaN", b'"\\ud83d"', b"[" * 150 + b"]" * 150)
+    ),
+    *(
+        b'{"m.text": "dotted", "m": {"text": "a"}}',
+        b'{"m": "flat", "n": 1}',
+        b'{"m": {"text": "a"}, "m": {"text": "b"}}',
+    ),
+    *(
+        b'{"\\u006d": {"text": "escaped"}}',
+        b'{"m": {"text": "a"}, "q\\"": 2}',
+        b'{"m": {"text": {}}}',
+        b"{}",
+        b"[]",
+        b"",
+        None,
+    ),
+]
+
+
+@pytest.mark.parametrize("odd", ODD_QUERIES, ids=lambda odd: repr(odd)[:40])
+def test_decoding_only_the_wanted_paths_gives_what_whole_events_do(odd):
+    fields = {"text": Multinomial(path="m.text"), "n": Gaussian()} | (
+        {"q": Gaussian(path='q"')} if b"q" in (odd or b"") else {}
+    )
+    raws = [b'{"id": %d, "m": {"text": "t%d"}, "n": 1.5, "unread": [1, {"a": 2}]}' % (n, n) for n in range(20)]
+
+    def read(raws, only_to_answer):
+        reader = RecordReader(ModelSettings(fields=fields), Serving(), None, "queries", only_to_answer=only_to_answer)
+        parsed = reader.parse({"value": raws})
+        faults = [(row, str(fault)) for row, fault in parsed.faults]
+        return type(parsed.events) is list, (parsed.batch.plain_rows(), values_at(parsed.events, "id"), faults)
+
+    assert read(raws, True) == (False, read(raws, False)[1])
+    assert read([*raws, odd], True)[1] == read([*raws, odd], False)[1]

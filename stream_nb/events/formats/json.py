@@ -22,8 +22,9 @@ class Json(SchemalessFormat):
     def __init__(self, limits: Limits) -> None:
         super().__init__(msgspec.json, limits)
 
-    def _most_levels(self, raw: bytes) -> int:
-        return raw.count(b"{") + raw.count(b"[")
+    def most_levels(self, raw: bytes) -> int:
+        """Finding that there is no bracket is several times quicker than counting them."""
+        return (raw.count(b"{") if raw.find(b"{", 1) >= 0 else 1) + (raw.count(b"[") if b"[" in raw else 0)
 
     def _decode_one(self, raw: bytes) -> Event:
         """msgspec keeps to the standard. Python's own parser also takes NaN, huge numbers and half an emoji."""

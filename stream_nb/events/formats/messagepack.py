@@ -18,7 +18,7 @@ class MessagePack(SchemalessFormat):
     def __init__(self, limits: Limits) -> None:
         super().__init__(msgspec.msgpack, limits)
 
-    def _most_levels(self, raw: bytes) -> int:
+    def most_levels(self, raw: bytes) -> int:
         return len(raw)
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:

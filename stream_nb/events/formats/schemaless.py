@@ -26,7 +26,7 @@ class SchemalessFormat(Format):
         self._encoder = module.Encoder(enc_hook=str)  # A Parquet file may hold types of its own.
 
     @abc.abstractmethod
-    def _most_levels(self, raw: bytes) -> int:
+    def most_levels(self, raw: bytes) -> int:
         """A quick upper bound on how deep a record is nested."""
 
     def encode(self, value: Any) -> bytes:
@@ -37,7 +37,7 @@ class SchemalessFormat(Format):
             raw: bytes = self._encoder.encode(event)
         except _MALFORMED as error:
             raise InvalidEvent(f"it cannot be written in events.format: {error}") from None
-        if len(raw) > self._limits.event_bytes or self._most_levels(raw) > self._limits.event_depth:
+        if len(raw) > self._limits.event_bytes or self.most_levels(raw) > self._limits.event_depth:
             self.decode(raw)
         return raw
 
@@ -79,4 +79,4 @@ class SchemalessFormat(Format):
         return events
 
     def _is_too_deep(self, raw: bytes, event: Event) -> bool:
-        return self._most_levels(raw) > self._limits.event_depth and is_deeper(event, self._limits.event_depth)
+        return self.most_levels(raw) > self._limits.event_depth and is_deeper(event, self._limits.event_depth)

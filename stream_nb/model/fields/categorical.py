@@ -1,5 +1,6 @@
 """Categorical naive Bayes. A value that was never learned says nothing about any class."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ from stream_nb.model.tables.keys import KeyBatch, by_fingerprint, keys_from
 from stream_nb.model.tables.sizes import Size, StoredSize
 from stream_nb.model.tables.telling import telling_keys
 from stream_nb.settings import require_positive
+
+_LONGEST_REMEMBERED = 64
+_remembered_name = functools.lru_cache(maxsize=4096)(category_name)
 
 
 class Categorical(FieldSettings, frozen=True, kw_only=True):
@@ -77,10 +81,7 @@ class CategoricalField(TabularField):
         # Only the pairs of feature and value that occur are spelled out.
         size = len(column.categories)
         pairs, codes = factorise(index * np.int64(size) + values.astype(np.int64))
-        spelled = [
-            f"{column.names[pair // size]}\0{category_name(column.categories[pair % size], self.rules)}"
-            for pair in pairs
-        ]
+        spelled = [_key(column.names[pair // size], column.categories[pair % size], self.rules) for pair in pairs]
         keys = keys_from(pack_texts(spelled))
         keys = KeyBatch(keys.data, keys.spans.take(codes, axis=0), keys.fingerprints[codes])
         offsets = np.searchsorted(given, column.offsets)
@@ -185,6 +186,11 @@ class CategoricalScorer(TabularScorer):
         evidence = self._look_up(ids, bags.offsets)
         _leave_out(self._table.arrays, self.active, ids, left_out, evidence)
         return evidence
+
+
+def _key(name: str, category: str, rules: int) -> str:
+    spell = _remembered_name if len(category) <= _LONGEST_REMEMBERED else category_name
+    return f"{name}\0{spell(category, rules)}"
 
 
 def _name_and_value(key: bytes) -> tuple[str, str]:

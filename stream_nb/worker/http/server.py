@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +21,11 @@ from stream_nb.worker.http.openapi import document
 from stream_nb.worker.http.predicting import Predicting, authorise
 from stream_nb.worker.runtime.stage import Context
 from stream_nb.worker.settings import Http
+
+if sys.platform == "win32":
+    from asyncio import run as _run_loop
+else:
+    from uvloop import run as _run_loop
 
 log = logging.getLogger(__name__)
 # aiohttp logs a malformed request with its bytes, which may be users' text or the token.
@@ -84,7 +90,7 @@ class Port:
         except OSError as error:
             raise InvalidSetting(f"cannot listen on {settings.listen} ({error.strerror}): change http.listen") from None
         self.address: tuple[str, int] = listener.getsockname()[:2]
-        threading.Thread(target=lambda: asyncio.run(self._serve(listener)), name="http", daemon=True).start()
+        threading.Thread(target=lambda: _run_loop(self._serve(listener)), name="http", daemon=True).start()
 
     def answer_with(self, predicting: Predicting, predictor: Callable[[], Predictor | None]) -> None:
         self._serving = predicting, predictor

@@ -39,7 +39,7 @@ class Answering(GroupStage):
     def _follow(self, serving: Serving) -> None:
         """`[output]` says which parts of a record are read, and how predictions are written."""
         self.settings = settings = self.settings.with_serving(serving)
-        self._reader, self._avro = settings.query_reader(), None
+        self._reader, self._avro = settings.query_reader(only_to_answer=True), None
         if serving.output.format and settings.registry:
             from stream_nb.serving.avro_predictions import AvroPredictions  # noqa: PLC0415 - it needs an extra
 
