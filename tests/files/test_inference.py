@@ -109,6 +109,12 @@ def test_a_column_that_gives_the_label_away_is_left_out_until_it_is_asked_for(cl
     ]
 
 
+def test_text_that_is_repeated_is_no_leak_but_a_canned_reply_is(cli):
+    events = [ticket | {"reply": f"we have passed this to {ticket['label']}"} for ticket in tickets(150)] * 8
+    config = tomllib.loads(cli("init", write("t.jsonl", events)).out)
+    assert set(paths_of(config)) == {"text"}
+
+
 def test_a_column_that_gives_away_one_class_of_several_is_left_out_but_an_honest_one_is_kept(cli):
     rows = []
     for n, ticket in enumerate(tickets(400)):

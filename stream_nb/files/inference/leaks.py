@@ -14,6 +14,8 @@ _ERRORS_AVOIDED = 0.95
 _CORRELATION = 0.9
 # Fewer events than this on one side could agree by chance.
 _FEWEST = 8
+# More different sentences than these are not canned replies.
+_FEWEST_FREE_TEXTS, _FREE_TEXTS_A_CLASS = 100, 10
 
 
 class Labels:
@@ -53,7 +55,11 @@ def _codes(column: Column, labels: Labels) -> Ints:
         firsts = _first_ranks(column.spelled, ranks)
         return firsts // max(2, round(len(ranks) ** 0.5 / len(labels.names) / 4))
     numbers: dict[str | None, int] = {}
-    return np.array([numbers.setdefault(text, len(numbers)) for text in column.spelled], np.int64)
+    codes = np.array([numbers.setdefault(text, len(numbers)) for text in column.spelled], np.int64)
+    # Free text that comes several times has the same label each time, which shows nothing but that it was repeated.
+    is_varied = len(numbers) >= max(_FEWEST_FREE_TEXTS, _FREE_TEXTS_A_CLASS * len(labels.names))
+    is_free_text = is_varied and 2 * sum(len((text or "").split()) >= 3 for text in numbers) > len(numbers)
+    return np.zeros_like(codes) if is_free_text else codes
 
 
 def _first_ranks(spelled: Sequence[str | None], ranks: Ints) -> Ints:
