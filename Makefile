@@ -34,21 +34,15 @@ lint: .venv/test.installed
 chaos: .venv/demo.installed .venv/fast.installed
 	$(BIN)/python -m scripts.chaos $(ARGS)
 
-bench: .venv/bench.installed .venv-quix/installed
+bench: .venv/bench.installed
 	$(BIN)/stream-nb compile
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-quix dist
+	rm -rf .venv dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-
-# Quix Streams holds confluent-kafka back, so that peer has an environment of its own.
-.venv-quix/installed:
-	$(PYTHON) -m venv .venv-quix
-	.venv-quix/bin/python -m pip install --quiet quixstreams river
-	touch $@
 
 .PRECIOUS: .venv/%.installed
 .venv/%.installed: pyproject.toml | $(BIN)/python

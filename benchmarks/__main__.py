@@ -24,6 +24,7 @@ SUITES = (
     "drift",
     "tenants",
     "reviews",
+    "suspects",
     "defaults",
 )
 PACKAGES = ("numba", "numpy", "scikit-learn", "river", "chdb-core", "kafka-python", "confluent-kafka")

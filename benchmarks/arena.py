@@ -121,8 +121,7 @@ class Arena(contextlib.ExitStack):
     def peer(self, name, training, kind=None):
         file = self.folder / "training.jsonl"
         file.write_text("".join(json.dumps(event) + "\n" for event in training))
-        python = HERE.parent / ".venv-quix/bin/python" if name.startswith("Quix") else sys.executable
-        command = [python, HERE / "peers.py", name, self.broker, self.name, file]
+        command = [sys.executable, HERE / "peers.py", name, self.broker, self.name, file]
         command += [kind, self.settings.registry.url] if kind else []
         return self.enter_context(Child(command, self.folder / "peer.log"))
 

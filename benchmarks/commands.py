@@ -73,7 +73,7 @@ def python(*arguments, **environment):
         if done.returncode:
             raise AssertionError(done.stderr)
         out.seek(0)
-        return Ran(out.read(100_000), seconds, int(done.stderr.split()[-1]) / 1024)
+        return Ran(out.read(1_000_000), seconds, int(done.stderr.split()[-1]) / 1024)
 
 
 def stream_nb(*arguments, **environment):

@@ -188,14 +188,6 @@ def clickhouse():
         )
 
 
-def quix_streams():
-    from quixstreams import Application
-
-    app = Application(broker_address=broker, consumer_group=name, auto_offset_reset="earliest", loglevel="WARNING")
-    app.dataframe(app.topic(QUERIES)).apply(river_answerer()).to_topic(app.topic(PREDICTIONS))
-    app.run()
-
-
 {
     "kafka-python, copying only": lambda: kafka_python_loop(list),
     "kafka-python with river": lambda: kafka_python_loop(with_river()),
@@ -203,5 +195,4 @@ def quix_streams():
     "confluent with scikit-learn": lambda: confluent_loop(with_scikit_learn()),
     "confluent's deserializer with scikit-learn": lambda: confluent_loop(with_scikit_learn()),
     "ClickHouse": clickhouse,
-    "Quix Streams with river": quix_streams,
 }[peer]()

@@ -27,15 +27,12 @@ def drain(broker, name, client=None, peer=None, kind=None, **tables):
         measured = arena.pace(process, lambda: arena.size("predictions"), count)
         process.kill()
         if "copying" not in (peer or ""):
-            model = plain_model()
+            # ClickHouse's priors are in proportion to each class's tokens.
+            model = plain_model().clone({"priors": "proportional" if peer == "ClickHouse" else "events"})
             model.learn_many(training, [event["label"] for event in training])
             answers = {n: label for n, label in arena.answers(2000).items() if n % len(rows) < len(training)}
             expected = model.predict_many([rows[n % len(rows)] for n in answers])
-            require_agreement(
-                expected,
-                list(answers.values()),
-                0.7 if peer == "ClickHouse" or not (peer or "model" in tables) else 0.99,
-            )
+            require_agreement(expected, list(answers.values()), 0.99 if peer or "model" in tables else 0.7)
     return measured
 
 
