@@ -1,10 +1,10 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t stream-nb .
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 COPY pyproject.toml README.md /source/
 COPY stream_nb /source/stream_nb
 RUN python -m venv /opt/stream-nb && /opt/stream-nb/bin/pip install --no-cache-dir "/source[fast,registry,s3]"
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY --from=build /opt/stream-nb /opt/stream-nb
 COPY deploy/entrypoint.sh /opt/stream-nb/entrypoint.sh
 # Numba keys its cache by processor, so the kernels are built for any of this architecture.

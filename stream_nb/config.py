@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -18,7 +18,6 @@ from stream_nb.serving.decisions import require_threshold_classes
 from stream_nb.transport.settings import KafkaSettings
 from stream_nb.worker.settings import Snapshots, WorkerSettings
 
-_Settings = TypeVar("_Settings")
 _SERVING_TABLES = Serving.__struct_fields__
 _BROKER_TABLES = tuple(set(WorkerSettings.__struct_fields__) - {"model", "serving"})
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
@@ -78,7 +77,7 @@ class Tables:
         if reference.startswith("file:"):
             try:
                 return Path(reference[5:]).read_text("utf-8").rstrip("\r\n")
-            except (OSError, UnicodeError):
+            except OSError, UnicodeError:
                 raise self._error(f"{key} needs {reference[5:]}, which cannot be read as text") from None
         name, has_default, default = reference.partition(":-")
         if has_default:
@@ -87,7 +86,7 @@ class Tables:
             raise self._error(f"{key} needs the environment variable {name}, which is not set")
         return os.environ[name]
 
-    def _convert(self, table: Any, kind: type[_Settings], where: str) -> _Settings:
+    def _convert[Table](self, table: Any, kind: type[Table], where: str) -> Table:
         """Strings may stand for numbers, since the environment holds nothing else."""
         try:
             return msgspec.convert(table, kind, strict=False)

@@ -33,7 +33,7 @@ def compare(
     examples: int,
     as_json: bool,
     skip_bad_rows: bool,
-    options: "FileOptions",
+    options: FileOptions,
 ) -> None:
     """Try two configs on the same labels.
 

@@ -43,7 +43,7 @@ def evaluate(
     positive: str | None,
     as_json: bool,
     skip_bad_rows: bool,
-    options: "FileOptions",
+    options: FileOptions,
 ) -> None:
     """Measure the quality of a config, or of a snapshot.
 
@@ -105,7 +105,7 @@ def evaluate(
         _show_suspects(summary["suspects"] if suspects else [])
 
 
-def _score(tally: "Tally", serving: "Serving", learned: "LabelSource | None", scored: "LabelSource") -> None:
+def _score(tally: Tally, serving: Serving, learned: LabelSource | None, scored: LabelSource) -> None:
     model = tally.model
     if scored is learned:
         for labels in scored.read(model, serving, first_time=True):
@@ -124,7 +124,7 @@ def _score(tally: "Tally", serving: "Serving", learned: "LabelSource | None", sc
     scored.finish()
 
 
-def _method(summary: dict[str, Any], tally: "Tally", delay: int) -> str:
+def _method(summary: dict[str, Any], tally: Tally, delay: int) -> str:
     how = f"scored by a model of {plural(tally.model.all_labels, 'label')}"
     if tally.has_cold_start:
         how = "each scored before it was learned"

@@ -45,7 +45,7 @@ def init(
     label: str | None,
     keep: tuple[str, ...],
     leave_out: tuple[str, ...],
-    options: "FileOptions",
+    options: FileOptions,
     **where: Any,
 ) -> None:
     """Print a config inferred from a file or a topic.
@@ -92,7 +92,7 @@ def _connection_tables(name: str, bootstrap_servers: str | None, registry: str |
     return tables
 
 
-def _from_file(path: str, choices: "Choices", options: "FileOptions") -> "Inferred":
+def _from_file(path: str, choices: Choices, options: FileOptions) -> Inferred:
     from stream_nb.cli.event_files import sample_events
     from stream_nb.events.envelopes import is_change, payload_of, usual_envelope
     from stream_nb.files.inference.config import SAMPLE_EVENTS, infer_config
@@ -105,7 +105,7 @@ def _from_file(path: str, choices: "Choices", options: "FileOptions") -> "Inferr
         return infer_config(events, path, choices, {"envelope": envelope} if envelope else {})
 
 
-def _from_topic(topic: str, choices: "Choices", connection: str, source: str) -> tuple["Inferred", str | None]:
+def _from_topic(topic: str, choices: Choices, connection: str, source: str) -> tuple[Inferred, str | None]:
     """Also gives the topic of queries, if it is the same one: a table with rows that have no label yet."""
     from stream_nb.config import Tables
     from stream_nb.events.paths import values_at

@@ -39,7 +39,7 @@ def _on_stop_signal(action: Callable[[str], object], *, hang_up: bool = True) ->
 @click.option("--serve", is_flag=True, help="At the end, keep the worker running, and show how to ask it with curl.")
 @shared.column_choices
 @shared.file_options
-def demo(data: str | None, serve: bool, options: "FileOptions", **choices: Any) -> None:
+def demo(data: str | None, serve: bool, options: FileOptions, **choices: Any) -> None:
     """Show the whole job on a private local broker.
 
     A real worker learns, answers, is killed, resumes and takes a correction. It needs the demo extra.
@@ -152,13 +152,7 @@ def run(config_path: str, create_topics: bool, log_format: str, verbose: bool, *
 @shared.skip_bad_rows
 @shared.file_options
 def send(
-    config_path: str,
-    role: str,
-    path: str,
-    create_topics: bool,
-    again: bool,
-    skip_bad_rows: bool,
-    options: "FileOptions",
+    config_path: str, role: str, path: str, create_topics: bool, again: bool, skip_bad_rows: bool, options: FileOptions
 ) -> None:
     """Publish a file's events to a topic, keyed by id.
 
@@ -232,7 +226,7 @@ def replay(config_path: str, out: str, model: str | None, **chosen: Any) -> None
     report_written(snapshot, job.out)
 
 
-def _rebuild(settings: "WorkerSettings", name: str, out: str) -> None:
+def _rebuild(settings: WorkerSettings, name: str, out: str) -> None:
     from stream_nb.jobs.rebuild import rebuild
     from stream_nb.snapshots.format import encode
     from stream_nb.snapshots.location import snapshot_target

@@ -22,7 +22,7 @@ _MOST_SHOWN = 20
 @shared.out
 @shared.skip_bad_rows
 @shared.file_options
-def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: bool, options: "FileOptions") -> None:
+def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: bool, options: FileOptions) -> None:
     """Learn files of labelled events, and write a snapshot.
 
     A file is JSON Lines, CSV, TSV or Parquet, gzipped or not, or - for standard input.
@@ -56,7 +56,7 @@ def train(config_path: str, paths: tuple[str, ...], out: str, skip_bad_rows: boo
     report_written(snapshot, target)
 
 
-def report_written(snapshot: "Snapshot", target: str) -> None:
+def report_written(snapshot: Snapshot, target: str) -> None:
     from stream_nb.snapshots.storage import shown
 
     model = snapshot.model
@@ -78,7 +78,7 @@ def report_written(snapshot: "Snapshot", target: str) -> None:
 @click.option("--explain", type=click.IntRange(0, 100), metavar="N", help="Add the N strongest terms.")
 @shared.skip_bad_rows
 @shared.file_options
-def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: "FileOptions", **output: Any) -> None:
+def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: FileOptions, **output: Any) -> None:
     """Print a prediction for each event of a file.
 
     The predictions are JSON Lines, in the form that the worker publishes.

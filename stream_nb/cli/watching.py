@@ -67,7 +67,7 @@ def status(config_path: str, as_json: bool) -> None:
     sys.exit(not found.is_well)
 
 
-def _state(replica: "Replica") -> str:
+def _state(replica: Replica) -> str:
     note = replica.status
     if replica.silent:
         return f"silent for {replica.seconds_ago:,} s"
@@ -94,7 +94,7 @@ def tail(config_path: str, role: str, last: int | None, records: bool) -> None:
     configure_logs()
     job, for_people = Tail(Config(config_path).worker(), role.replace("-", "_")), sys.stdout.isatty() and not records
 
-    def show(batch: list["Shown"]) -> None:
+    def show(batch: list[Shown]) -> None:
         if batch:
             lines = [_for_people(each, role) if for_people else _for_programs(each, records) for each in batch]
             click.echo("\n".join(lines))
@@ -111,13 +111,13 @@ def tail(config_path: str, role: str, last: int | None, records: bool) -> None:
             show(batch)
 
 
-def _for_programs(shown: "Shown", whole: bool) -> str:
+def _for_programs(shown: Shown, whole: bool) -> str:
     if shown.reason is None:
         return json_line({name: getattr(shown, name) for name in shown._fields[:-2]} if whole else shown.value)
     return json_line(shown._asdict())
 
 
-def _for_people(shown: "Shown", role: str) -> str:
+def _for_people(shown: Shown, role: str) -> str:
     seconds = min(max(shown.timestamp / 1000, 0), 2**35)
     when = click.style(f"{datetime.datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M:%S}", dim=True)
     place, value = f"{shown.partition}:{shown.offset}", shown.value

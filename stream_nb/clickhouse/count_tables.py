@@ -141,5 +141,5 @@ def _parquet_cells(source: Source, columns: Sequence[str]) -> Iterator[Sequence[
             arrays = [rows.column(name) for name in columns]
             cast = (a if pa.types.is_integer(a.type) else a.cast("large_binary").fill_null(b"") for a in arrays)
             yield from zip(*(array.to_pylist() for array in cast), strict=True)
-    except (pa.ArrowException, KeyError, OSError):
+    except pa.ArrowException, KeyError, OSError:
         raise InvalidFile(f"{source.name} is not Parquet with the columns {', '.join(columns)}") from None

@@ -9,14 +9,12 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from stream_nb.errors import StreamNBError
 
-_Result = TypeVar("_Result")
 
-
-def wait_for(condition: Callable[[], _Result | None], what: str, seconds: float = 120) -> _Result:
+def wait_for[Result](condition: Callable[[], Result | None], what: str, seconds: float = 120) -> Result:
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

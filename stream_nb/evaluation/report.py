@@ -43,7 +43,7 @@ class Axis(NamedTuple):
     pattern: str = "{:.0%}"
 
     @classmethod
-    def reaching(cls, title: str, value: float, pattern: str) -> "Axis":
+    def reaching(cls, title: str, value: float, pattern: str) -> Axis:
         """An axis whose fifths are round numbers."""
         unit = 10.0 ** math.floor(math.log10(max(value, 1e-2)))
         return cls(title, next(unit * step for step in (1, 1.5, 2.5, 5, 7.5, 10) if unit * step >= value), pattern)

@@ -26,7 +26,7 @@ def payload_of(value: Any) -> Any:
         return value
     try:
         return _with_decimals(value["payload"], value["schema"])
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         return InvalidEvent("its payload does not fit the schema in its envelope", "undecodable")
 
 

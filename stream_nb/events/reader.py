@@ -1,6 +1,6 @@
 """Read a topic's records as events: by their format, out of their envelopes, and with their keys and headers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -60,7 +60,7 @@ class RecordReader:
         ]
         paths += [] if role == "labels" else serving.output.carry
         self.parts = parts_in(other_paths if role == "feedback" else [*paths, *other_paths, *counted_paths(model)])
-        self._decode_all: Callable[[Sequence[Any]], Sequence[Any]] = self.format.decode_all
+        self._columns: ColumnDecoder | None = None
         if (
             only_to_answer
             and isinstance(self.format, Json)
@@ -68,7 +68,7 @@ class RecordReader:
         ):
             wanted = [events.id, events.explain, *counted_paths(model)]
             if not any(map(over_arrays, wanted)):
-                self._decode_all = ColumnDecoder(wanted, model.limits).decode_all
+                self._columns = ColumnDecoder(wanted, model.limits)
 
     def parse(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Parsed:
         parsed = self._parser.parse_opened(self.open(records, marks))
@@ -78,7 +78,7 @@ class RecordReader:
         return with_erasures(parsed, records) if self._can_erase else parsed
 
     def open(self, records: Columns, marks: Mapping[int, str] = _NO_MARKS) -> Opened:
-        values = self._decode_all(records["value"])
+        values = (self._columns or self.format).decode_all(records["value"])
         if self._opener is None:
             opened = Opened(range(len(values)), values)
         else:

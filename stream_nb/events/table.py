@@ -20,7 +20,7 @@ class Cells(abc.ABC):
         """An array that a field packs as it would the values, or None."""
         return None
 
-    def children(self) -> Mapping[str, "Cells"]:
+    def children(self) -> Mapping[str, Cells]:
         """If each value is an object or null, the column for each of its keys."""
         return {}
 

@@ -76,7 +76,7 @@ class _Sample(NamedTuple):
     rows: list[list[str]]
 
     @classmethod
-    def of(cls, lines: Sequence[str], delimiter: str, whole: bool) -> "_Sample":
+    def of(cls, lines: Sequence[str], delimiter: str, whole: bool) -> _Sample:
         sample, start = cls(delimiter, _uses_quotes(lines, delimiter, whole), [], []), 0
         reader = _reader(lines, delimiter, sample.quoted, strict=False)
         for row in islice(reader, _SAMPLE_ROWS):

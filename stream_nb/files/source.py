@@ -44,7 +44,7 @@ class Source:
         self.name = name or ("standard input" if path == "-" else path)
         self.encoding = encoding
 
-    def __enter__(self) -> "Source":
+    def __enter__(self) -> Source:
         self._file: Any = sys.stdin.buffer
         try:
             if self._path != "-":

@@ -37,7 +37,7 @@ class Identity(NamedTuple):
     content: bytes
 
     @classmethod
-    def of(cls, letter: Letter) -> "Identity":
+    def of(cls, letter: Letter) -> Identity:
         original = letter.original
         content = original.value or b""
         if letter.reason != REDRIVEN:

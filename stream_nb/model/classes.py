@@ -27,13 +27,13 @@ class Targets(NamedTuple):
     weights: Ints
     times: Ints = NO_TIMES
 
-    def part(self, start: int, stop: int) -> "Targets":
+    def part(self, start: int, stop: int) -> Targets:
         """Some rows, with only the classes that they have."""
         if stop - start == len(self.codes):
             return self
         return self.take(slice(start, stop))
 
-    def take(self, rows: slice | Ints) -> "Targets":
+    def take(self, rows: slice | Ints) -> Targets:
         codes, times = self.codes[rows], self.times[rows] if len(self.times) else self.times
         present = np.bincount(codes) > 0
         used = np.flatnonzero(present).tolist()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -24,24 +24,21 @@ Floats = NDArray[np.float64]
 u64: Any = np.uint64
 i64: Any = np.int64
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_Array = TypeVar("_Array", bound=NDArray[Any])
 
-
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, without fast-math: float operations keep their written order."""
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         with keyed_on_package():
-            return cast(_Function, numba.njit(cache=True, **options)(function))
+            return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(_Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a step that is compiled into the kernels that call it."""
     mark = cast(Any, register_jitable)(forceinline=True, error_model="numpy")
-    return cast(_Function, mark(function))
+    return cast(Function, mark(function))
 
 
 def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
@@ -89,14 +86,14 @@ def exp_below_zero(x: float) -> Any:
     return power * scale if x > -700.0 else 0.0
 
 
-def with_room(array: _Array, *shape: int) -> _Array:
+def with_room[Array: NDArray[Any]](array: Array, *shape: int) -> Array:
     """The array if it is at least this large, or else a larger copy filled out with zeros."""
     if all(map(int.__le__, shape, array.shape)):
         return array
     sizes = [_grown(have, need) for need, have in zip(shape, array.shape, strict=False)]
     larger = np.zeros((*sizes, *array.shape[len(shape) :]), array.dtype)
     larger[tuple(map(slice, array.shape))] = array
-    return cast(_Array, larger)
+    return cast(Array, larger)
 
 
 def _grown(have: int, need: int) -> int:
@@ -109,11 +106,11 @@ def with_headroom(size: int) -> int:
     return size + size // 16
 
 
-def read_only(array: _Array) -> _Array:
+def read_only[Array: NDArray[Any]](array: Array) -> Array:
     """A contiguous read-only view. Callers' arrays all become one type, compiled once."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
-    return cast(_Array, view)
+    return cast(Array, view)
 
 
 def to_bytes(array: NDArray[Any]) -> memoryview:

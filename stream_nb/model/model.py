@@ -337,7 +337,7 @@ class Model(Statistics):
         self._forget(self.tenants.store.add_state(state["statistics"].get("tenants", {}), stored, class_for), None)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], settings: ModelSettings | None = None) -> "Model":
+    def from_state(cls, state: dict[str, Any], settings: ModelSettings | None = None) -> Model:
         """Rebuild a model, whatever its limits. Under other `settings` its calibrator is dropped, and is stale."""
         theirs = stored_settings(state["settings"])
         model = cls((settings or theirs).following(theirs))

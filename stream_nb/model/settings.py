@@ -83,7 +83,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     def class_for(self, name: str) -> str:
         return self.aliases.get(name, name)
 
-    def or_rules(self, rules: int | None) -> "ModelSettings":
+    def or_rules(self, rules: int | None) -> ModelSettings:
         """These settings, with those rules if they name none."""
         if self.rules is not None:
             return self
@@ -95,7 +95,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
         """The fields that leave a setting to a stored model, or to the first events that are learned."""
         return [name for name, field in self.fields.items() if field.undecided]
 
-    def following(self, stored: "ModelSettings") -> "ModelSettings":
+    def following(self, stored: ModelSettings) -> ModelSettings:
         """These settings, with a stored model's wherever they leave the choice open."""
         fields = dict(self.fields)
         for name in self.undecided:
@@ -103,7 +103,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
                 fields[name] = replace(fields[name], **{key: getattr(theirs, key) for key in fields[name].undecided})
         return replace(self, fields=fields).or_rules(stored.rules)
 
-    def decided_by(self, columns: Mapping[str, Mapping[str, Any]]) -> "ModelSettings":
+    def decided_by(self, columns: Mapping[str, Mapping[str, Any]]) -> ModelSettings:
         """These settings, with what the values of each field show wherever they leave the choice open."""
         decided = {name: self.fields[name].decided_by(columns[name]) for name in self.undecided}
         return replace(self, fields=self.fields | decided)
@@ -136,7 +136,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
         paths = list(map(self.paths, sorted(self.fields)))
         return [at for at, read in enumerate(paths) if read not in paths[:at]]
 
-    def counting_differences(self, other: "ModelSettings", *, paths: bool) -> list[str]:
+    def counting_differences(self, other: ModelSettings, *, paths: bool) -> list[str]:
         """Name each setting under which `other` would count the same events differently."""
         if self.fields.keys() != other.fields.keys():
             return [f"the fields are {sorted(self.fields)}, not {sorted(other.fields)}"]

@@ -259,7 +259,7 @@ class NaiveBayes(base.Classifier):
         """Refit now. Models with the same events then give the same probabilities, bit for bit."""
         self._model().calibrate()
 
-    def merge(self, other: "NaiveBayes") -> Self:
+    def merge(self, other: NaiveBayes) -> Self:
         """Add everything that another model has learned to this one."""
         model, rules = self._model(), other._model().schema.rules
         if self.rules is None and rules != model.schema.rules and not model.classes.names:

@@ -26,6 +26,7 @@ def warm_up(settings: ModelSettings, *, dated: bool) -> None:
             batch := model.schema.pack(columns, ["a"] * _EVENTS), pack_targets([n % 3 for n in numbers], None, None)
         )
     model.calibrate()
+    model.learn(batch.part(0, 1), targets.part(0, 1))  # Between refits, some fields learn by other kernels.
     if dated:  # Whatever the fit made of these few events, every kernel of the blend is to run.
         recent = {name: [1.0, 1.0] for name in (model.fields[at].name for at in settings.fields_with_their_own_paths())}
         model.recent.blend = Blend(long_term={}, intercepts=1.0, recent=recent, confusions=[("0", "1", 1.0)])

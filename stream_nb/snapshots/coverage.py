@@ -21,7 +21,7 @@ class LastRecord(msgspec.Struct, array_like=True, frozen=True):
     checksum: int
 
     @classmethod
-    def none_from(cls, offset: int) -> "LastRecord":
+    def none_from(cls, offset: int) -> LastRecord:
         """For a partition that has shown only transaction markers and aborted records, from this offset on."""
         return cls(offset, _NO_RECORD, 0, 0)
 
@@ -53,7 +53,7 @@ class Coverage(msgspec.Struct, kw_only=True):
     calibrated_at: dict[int, int] = {}
 
     @classmethod
-    def starting_at(cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]) -> "Coverage":
+    def starting_at(cls, topic: str, topic_id: str | None, partitions: int, starts: dict[int, int]) -> Coverage:
         spans = {partition: [(start, start)] for partition, start in starts.items()}
         return cls(topic=topic, topic_id=topic_id, partitions=partitions, spans=spans)
 
@@ -99,7 +99,7 @@ class Coverage(msgspec.Struct, kw_only=True):
             gaps += [describe(partition, before[1], after[0]) for before, after in pairwise(spans)]
         return [gap for gap in gaps if gap not in self.accepted_gaps]
 
-    def merged(self, other: "Coverage") -> "Coverage":
+    def merged(self, other: Coverage) -> Coverage:
         """Raises `SnapshotError` if a record would count twice."""
         recreated = self.topic_id and other.topic_id and self.topic_id != other.topic_id
         if self.topic != other.topic or recreated:

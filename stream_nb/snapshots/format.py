@@ -136,7 +136,7 @@ def decode(raw: bytes, name: str) -> Stored:
             )
         payload = envelope["payload"]
         whole = version in range(1, VERSION + 1) and hashlib.sha256(payload).digest() == envelope["sha256"]
-    except (ValueError, TypeError, KeyError, msgpack.UnpackException):
+    except ValueError, TypeError, KeyError, msgpack.UnpackException:
         whole = False
     if not whole:
         raise CorruptSnapshot(f"{name} is {'truncated or corrupt' if is_snapshot(raw) else 'not a stream_nb snapshot'}")

@@ -40,7 +40,7 @@ class Position(NamedTuple):
         return "~".join(".".join(map(str, column)) for column in columns)
 
     @classmethod
-    def in_name(cls, name: str) -> "Position":
+    def in_name(cls, name: str) -> Position:
         """Raises `InvalidSetting`."""
         found = _WITH_OFFSETS.fullmatch(name)
         if not found or (found[2] and found[1].count(".") != found[2].count(".")):

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 from types import TracebackType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from stream_nb.clock import Clock
 from stream_nb.errors import BrokerError, BrokerRefusal, BrokerUnreachable, InvalidSetting, Unavailable
@@ -22,7 +22,6 @@ from stream_nb.web.tokens import Token, Tokens, TokenSettings
 
 log = logging.getLogger(__name__)
 
-_Result = TypeVar("_Result")
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]
 Headers = list[tuple[str, bytes | None]]
@@ -61,7 +60,7 @@ class Records:
     def at(self, row: int, column: str) -> Any:
         return self._getters[column](self._raw[row])
 
-    def slices(self, most: int) -> Iterator["Records"]:
+    def slices(self, most: int) -> Iterator[Records]:
         """Runs of at most this many records, cut shorter where their values are large."""
         start, totals = 0, None
         if sum(map(len, filter(None, self["value"]))) > MAX_SLICE_BYTES:
@@ -74,21 +73,21 @@ class Records:
             yield self._part(start, stop)
             start = stop
 
-    def _part(self, start: int, stop: int) -> "Records":
+    def _part(self, start: int, stop: int) -> Records:
         if stop - start == len(self):
             return self
         part = Records(self._raw[start:stop], self._getters)
         part._columns = {name: column[start:stop] for name, column in self._columns.items()}
         return part
 
-    def take(self, rows: Sequence[int]) -> "Records":
+    def take(self, rows: Sequence[int]) -> Records:
         """The records at these rising positions."""
         if len(rows) == len(self):
             return self
         return Records([self._raw[row] for row in rows], self._getters)
 
     @staticmethod
-    def gathered(places: Sequence[tuple["Records", int]]) -> "Records":
+    def gathered(places: Sequence[tuple[Records, int]]) -> Records:
         """At least one record, each given as a row of a batch from the same client."""
         return Records([records._raw[row] for records, row in places], places[0][0]._getters)
 
@@ -112,7 +111,7 @@ class Messages(NamedTuple):
     headers: Sequence[Headers | None] | None = None
     partitions: Sequence[int] | None = None
 
-    def take(self, topic: str, rows: Any) -> "Messages":
+    def take(self, topic: str, rows: Any) -> Messages:
         """The messages at these rising positions, for a topic."""
         if len(rows) == len(self.values):
             return self._replace(topic=topic)
@@ -141,11 +140,11 @@ class Topic(NamedTuple):
     degraded: Mapping[int, Replicas] = {}
 
     @classmethod
-    def of(cls, topic_id: str | None, replicas: Mapping[int, Replicas]) -> "Topic":
+    def of(cls, topic_id: str | None, replicas: Mapping[int, Replicas]) -> Topic:
         degraded = {p: held for p, held in replicas.items() if not held.has_leader or held.in_sync < held.assigned}
         return cls(len(replicas), topic_id, degraded)
 
-    def replaces(self, earlier: "Topic") -> bool:
+    def replaces(self, earlier: Topic) -> bool:
         """Whether it is another topic of the same name."""
         return self.id != earlier.id if self.id and earlier.id else self.partitions < earlier.partitions
 
@@ -378,7 +377,7 @@ def committing(transactional_id: str | None, membership: Membership | None) -> s
     return f"commit a transaction as {transactional_id}{offsets}"
 
 
-def persistently(client: Client, attempt: Callable[[], _Result]) -> _Result:
+def persistently[Result](client: Client, attempt: Callable[[], Result]) -> Result:
     """Try again while a cluster that can be reached gets over the loss of a broker."""
     deadline = client.clock.monotonic() + 6 * client.settings.timeout_seconds
     while True:

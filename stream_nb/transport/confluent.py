@@ -45,7 +45,7 @@ _LEAST_PATIENCE_SECONDS = 2.0
 def _headers(message: Any) -> Any:
     try:
         return message.headers()
-    except (SystemError, UnicodeError):  # A name is not UTF-8, which the broker does not check.
+    except SystemError, UnicodeError:  # A name is not UTF-8, which the broker does not check.
         return None
 
 

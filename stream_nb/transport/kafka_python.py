@@ -126,7 +126,7 @@ class _Budget(Deserializer):  # type: ignore[misc]
 
 
 class _Consumer(base.Consumer):
-    def __init__(self, consumer: Any, network: Network, client: "KafkaPythonClient") -> None:
+    def __init__(self, consumer: Any, network: Network, client: KafkaPythonClient) -> None:
         self._consumer, self._network, self._client = consumer, network, client
         self._timeout_ms = client.settings.timeout_seconds * 1000
         self._group, self._budget = consumer.config["group_id"], consumer.config["value_deserializer"]

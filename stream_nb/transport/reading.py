@@ -79,9 +79,7 @@ def read_in_time_order(client: Client, name: str, starts: ByPartition, ends: ByP
             yield Records.gathered(batch)
 
 
-def _timed(
-    client: Client, name: str, partition: int, start: int, end: int
-) -> Generator[tuple[int, int, Records, int], None, None]:
+def _timed(client: Client, name: str, partition: int, start: int, end: int) -> Generator[tuple[int, int, Records, int]]:
     """For each record: the latest timestamp so far, its size, its batch and its row."""
     latest = 0
     for records, _ in read_between(client, name, {partition: start}, {partition: end}):

@@ -55,5 +55,5 @@ class Service:
             raise Unavailable(f"cannot reach {self.name}: {error or type(error).__name__}") from None
         try:
             return Reply(response.status_code, msgspec.json.decode(content, type=dict))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return Reply(response.status_code, {})

@@ -178,12 +178,12 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
         role: Role = "unlabelled" if self.topics.queries == self.topics.labels else "queries"
         return RecordReader(self.model, self.serving, self.registry, role, only_to_answer=only_to_answer)
 
-    def with_serving(self, serving: Serving) -> "WorkerSettings":
+    def with_serving(self, serving: Serving) -> WorkerSettings:
         """Raises `InvalidSetting`."""
         keys: dict[str, Any] = msgspec.structs.asdict(self) | {"serving": serving}
         return WorkerSettings(**keys)
 
-    def following(self, snapshot: Snapshot) -> "WorkerSettings":
+    def following(self, snapshot: Snapshot) -> WorkerSettings:
         """With the rules of the model that a worker has opened, where the config names none."""
         return msgspec.structs.replace(self, model=snapshot.model.settings, serving=snapshot.serving)
 

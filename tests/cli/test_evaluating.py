@@ -26,7 +26,9 @@ def test_a_snapshot_is_scored_class_by_class_as_scikit_learn_does(cli):
     found = cli("evaluate", "model", write("b.jsonl", test), "--json").json
     assert found == cli("evaluate", "c.toml", "a.jsonl", "--test", "b.jsonl", "--json").json
     model, truth = stream_nb.load("model"), [event["label"] for event in test]
-    precision, recall, _, sizes = metrics.precision_recall_fscore_support(truth, model.predict_many(test).tolist())
+    precision, recall, _, sizes = metrics.precision_recall_fscore_support(
+        truth, model.predict_many(test).tolist(), average=None
+    )
     by_class = [[row[key] for row in found["by_class"]] for key in ("precision", "recall", "events")]
     np.testing.assert_allclose(by_class, [precision, recall, sizes])
     assert (found["positive"], found["false_positive_rate"]) == ("spam", pytest.approx(1 - recall[0]))

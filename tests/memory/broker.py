@@ -31,7 +31,7 @@ class Transaction:
     began: float
     state: str = "open"
     logs: list = dataclasses.field(default_factory=list)
-    group: "Group | None" = None
+    group: Group | None = None
     commits: dict = dataclasses.field(default_factory=dict)
 
 

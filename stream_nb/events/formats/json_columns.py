@@ -34,7 +34,7 @@ class ColumnDecoder:
         try:
             if len(raws) >= _FEWEST_RECORDS and self._are_within_limits(raws):
                 return _Decoded(list(map(self._decode, raws)), self._names, lambda: self._whole.decode_all(raws))
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             pass
         return self._whole.decode_all(raws)
 

@@ -74,7 +74,7 @@ class Framed(Format):
             raise self.schemas.fault(raw[:HEADER_BYTES])
         try:
             return codec.decode(raw[HEADER_BYTES:])
-        except (InvalidEvent, MemoryError):
+        except InvalidEvent, MemoryError:
             raise
         except RecursionError:
             raise InvalidEvent(f"nested deeper than the {codec.name} library reads", "too_large") from None
@@ -88,7 +88,7 @@ class Framed(Format):
             return self._plain.encode(value)
         try:
             return self._writing + self.schemas.codecs[self._writing].encode(value)
-        except (InvalidEvent, MemoryError):
+        except InvalidEvent, MemoryError:
             raise
         except Exception as error:
             raise InvalidEvent(f"it does not fit the topic's schema: {str(error).splitlines()[0][:200]}") from None

@@ -66,7 +66,7 @@ class Schemas:
         schema = self.client.schema(schema_id)
         try:
             return _codec_for(schema, self._limits)
-        except (Unavailable, MemoryError):
+        except Unavailable, MemoryError:
             raise
         except Exception as error:  # Each library has its own, and plain ones too.
             raise UnusableSchema(f"schema {schema_id} cannot be used ({str(error)[:200]!r})") from None

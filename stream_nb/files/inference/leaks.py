@@ -84,7 +84,7 @@ def _guesses(values: Ints, labels: Labels) -> Ints:
     return np.where(use_runner_up | (without_itself > 0), guesses, labels.sizes.argmax())
 
 
-def _correlations(both: Ints, flagged: Ints | int, labels: Labels) -> Floats:
+def _correlations(both: Ints | Floats, flagged: Ints | int, labels: Labels) -> Floats:
     """For each class, Matthews' correlation of being in it with a flag, given how many events have both."""
     events, sizes = len(labels.codes), labels.sizes.astype(np.float64)
     spread = np.sqrt(sizes * (events - sizes) * flagged * (events - flagged))

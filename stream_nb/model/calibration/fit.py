@@ -89,7 +89,7 @@ def _to_shares(masses: Floats, true_columns: Ints, shares: Floats) -> Floats:
     """Scale each class's masses to its share. They then add up to 1."""
     sums = np.bincount(true_columns, masses, len(shares))
     scaled: Floats = masses * shares[true_columns] / sums[true_columns]
-    return scaled / scaled.sum()  # type: ignore[no-any-return]
+    return scaled / scaled.sum()
 
 
 def _regress(

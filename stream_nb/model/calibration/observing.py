@@ -99,4 +99,4 @@ def one_an_event(events: Ints, evidence: Floats, log_lengths: Floats) -> Items:
 
 
 def _centred(values: Floats) -> Floats:
-    return values - values.mean(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return values - values.mean(axis=1, keepdims=True)

@@ -49,7 +49,7 @@ class _Parameters(NamedTuple):
     exponents: Floats
 
     @classmethod
-    def within(cls, vector: Floats, classes: int) -> "_Parameters":
+    def within(cls, vector: Floats, classes: int) -> _Parameters:
         """Views of the one vector that the optimiser works on."""
         return cls(vector[:classes], *vector[classes:].reshape(3, (len(vector) - classes) // 3))
 

@@ -29,17 +29,17 @@ class Entries(NamedTuple):
     sizes: Ints
     bags: list[Bags]
 
-    def take(self, rows: Ints) -> "Entries":
+    def take(self, rows: Ints) -> Entries:
         bags = [field.take(rows) for field in self.bags]
         return Entries(self.hashes[rows], self.classes[rows], self.weights[rows], self.sizes[rows], bags)
 
     @classmethod
-    def of(cls, bags: list[Bags], classes: Ints, weights: Ints) -> "Entries":
+    def of(cls, bags: list[Bags], classes: Ints, weights: Ints) -> Entries:
         hashes, sizes = content_hashes(bags, len(classes))
         return cls(hashes, classes, weights, sizes, bags)
 
     @classmethod
-    def joined(cls, parts: Sequence["Entries"]) -> "Entries":
+    def joined(cls, parts: Sequence[Entries]) -> Entries:
         """The rows of several results of `take`, one after another."""
         hashes, classes, weights, sizes = (np.concatenate([part[i] for part in parts]) for i in range(4))
         by_field = zip(*(part.bags for part in parts), strict=True)
@@ -49,7 +49,7 @@ class Entries(NamedTuple):
     def load(self) -> int:
         return 4096 + sum(len(bags.keys) + 32 * len(self.hashes) for bags in self.bags)
 
-    def netted(self, rows: Ints, net: Ints, settled: int) -> "Entries":
+    def netted(self, rows: Ints, net: Ints, settled: int) -> Entries:
         """These rows with their net weights, in canonical form. The first `settled` rows are in it already."""
         bags = [field.take(np.where(net != 0, rows, -1)) for field in self.bags]
         for field in bags:
@@ -66,7 +66,7 @@ class Entries(NamedTuple):
         }
 
     @classmethod
-    def from_state(cls, stored: dict[str, Any], number: int) -> "Entries":
+    def from_state(cls, stored: dict[str, Any], number: int) -> Entries:
         hashes, weights, sizes = (from_bytes(stored[key], np.int64) for key in ("hashes", "weights", "sizes"))
         return cls(hashes, np.full(len(hashes), number), weights, sizes, list(map(Bags.from_state, stored["fields"])))
 

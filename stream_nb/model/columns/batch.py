@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         """Which events have none of the model's fields."""
         return functools.reduce(np.logical_and, (column.blank() for column in self.columns))
 
-    def part(self, start: int, stop: int) -> "Batch":
+    def part(self, start: int, stop: int) -> Batch:
         if stop - start == self.size:
             return self
         columns = [column.part(start, stop) for column in self.columns]

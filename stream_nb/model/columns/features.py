@@ -43,7 +43,7 @@ class Features(NamedTuple):
     def unit_cost(self) -> int:
         return 2
 
-    def part(self, start: int, stop: int) -> "Features":
+    def part(self, start: int, stop: int) -> Features:
         items = slice(self.offsets[start], self.offsets[stop])
         offsets = self.offsets[start : stop + 1] - items.start
         return Features(self.names, offsets, self.index[items], self.values[items], self.categories)
@@ -65,7 +65,7 @@ class Features(NamedTuple):
         return [pairs[start:stop] for start, stop in pairwise(offsets_of(given)[self.offsets].tolist())]
 
     @classmethod
-    def from_plain(cls, rows: Sequence[Sequence[tuple[str, Any]]]) -> "Features":
+    def from_plain(cls, rows: Sequence[Sequence[tuple[str, Any]]]) -> Features:
         names, index = factorise([name for row in rows for name, _ in row])
         values: Any = [value for row in rows for _, value in row]
         categories, values = factorise(values) if values and isinstance(values[0], str) else ([], values)

@@ -25,7 +25,7 @@ class Texts(NamedTuple):
     def unit_cost(self) -> int:
         return 1
 
-    def part(self, start: int, stop: int) -> "Texts":
+    def part(self, start: int, stop: int) -> Texts:
         return Texts(self.data, self.offsets[start : stop + 1], self.missing[start:stop])
 
     def blank(self) -> Flags:
@@ -43,7 +43,7 @@ class Texts(NamedTuple):
         return texts
 
     @classmethod
-    def from_plain(cls, rows: Sequence[bytes | None]) -> "Texts":
+    def from_plain(cls, rows: Sequence[bytes | None]) -> Texts:
         lengths = np.array([len(text or b"") for text in rows], np.int64)
         data = np.frombuffer(b"".join(filter(None, rows)), np.uint8)
         return cls(data, offsets_of(lengths), np.array([text is None for text in rows], np.bool_))
@@ -97,7 +97,7 @@ def _from_list(values: Sequence[Any]) -> Texts:
     missing = NONE_MISSING
     try:
         parts = list(map(str.encode, values))
-    except (TypeError, UnicodeEncodeError):
+    except TypeError, UnicodeEncodeError:
         encoded = list(map(_encode, values))
         missing = np.array([part is None for part in encoded])
         parts = [part or b"" for part in encoded]

@@ -31,7 +31,7 @@ class Vectors(NamedTuple):
     values: Floats
 
     @classmethod
-    def from_grid(cls, grid: Floats, given: Flags) -> "Vectors":
+    def from_grid(cls, grid: Floats, given: Flags) -> Vectors:
         """`grid` has a row for each one that is `given`."""
         positions = np.tile(np.arange(grid.shape[1], dtype=np.int32), len(grid))
         return cls(offsets_of(given * grid.shape[1]), positions, read_only(grid.reshape(-1)))
@@ -40,7 +40,7 @@ class Vectors(NamedTuple):
     def unit_cost(self) -> int:
         return 1
 
-    def part(self, start: int, stop: int) -> "Vectors":
+    def part(self, start: int, stop: int) -> Vectors:
         items = slice(self.offsets[start], self.offsets[stop])
         return Vectors(self.offsets[start : stop + 1] - items.start, self.positions[items], self.values[items])
 
@@ -52,7 +52,7 @@ class Vectors(NamedTuple):
         return [self.values[start:stop].tobytes() for start, stop in pairwise(self.offsets.tolist())]
 
     @classmethod
-    def from_plain(cls, rows: Sequence[bytes]) -> "Vectors":
+    def from_plain(cls, rows: Sequence[bytes]) -> Vectors:
         grid = np.frombuffer(b"".join(rows)).reshape(-1, max(map(len, rows), default=0) // 8 or 1)
         return cls.from_grid(grid, np.array(list(map(bool, rows)), np.bool_))
 

@@ -59,7 +59,7 @@ class FieldSettings(Settings, frozen=True, kw_only=True, tag_field="kind", tag=s
         """Check and pack the values at each path. Raises `InvalidEvent`."""
         raise NotImplementedError
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "Field":
+    def new_field(self, name: str, limits: Limits, rules: int) -> Field:
         raise NotImplementedError
 
     def example(self, number: int) -> Any:

@@ -26,7 +26,7 @@ class Bernoulli(TextSettings, frozen=True, kw_only=True):
         super().__post_init__()
         require(self.once, "once", "true in a Bernoulli field", self.once)
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "BernoulliField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> BernoulliField:
         return BernoulliField(name, self, limits, rules)
 
 
@@ -56,7 +56,7 @@ class BernoulliField(TextField):
         self._count_of_counts.add_codes(counts, np.tile(np.repeat(classes, sizes), 2), changes)
         self._count_of_counts.drop_empty()
 
-    def scorer(self, active: Ints) -> "BernoulliScorer":
+    def scorer(self, active: Ints) -> BernoulliScorer:
         table, tally = self.table, self._count_of_counts
         absence = _sum_absence(
             tally.codes, tally.counts, self._documents, table.sizes[0], table.small_logs, table.alpha, active

@@ -54,7 +54,7 @@ class Binned(NumericSettings, frozen=True, kw_only=True):
             require(self.bins is None, "bins", "left out when edges are given", self.bins)
             force_setattr(self, "edges", edges)
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "BinnedField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> BinnedField:
         return BinnedField(name, self, limits, rules)
 
 
@@ -106,7 +106,7 @@ class BinnedField(NumericField):
     def refit(self) -> None:
         self._cut = None
 
-    def scorer(self, active: Ints) -> "BinnedScorer":
+    def scorer(self, active: Ints) -> BinnedScorer:
         if self._cut is None or not (self._cut[0] is active or np.array_equal(self._cut[0], active)):
             grid, wanted, alpha = self._grid.whole(), self.settings.bins or 0, float(self.settings.alpha)
             given = len(self._edges) + 1 if len(self._edges) else 0

@@ -45,7 +45,7 @@ class Categorical(FieldSettings, frozen=True, kw_only=True):
             return pack_sets(named if isinstance(named, Mapping) else {"": named}, limits.event_features)
         return pack_categories(by_feature(columns), limits.event_features)
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "CategoricalField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> CategoricalField:
         return CategoricalField(name, self, limits, rules)
 
     def example(self, number: int) -> str:
@@ -103,7 +103,7 @@ class CategoricalField(TabularField):
         self._table.keep_headroom()
         self._feature_of = with_room(self._feature_of, with_headroom(self._table.keys.size))
 
-    def scorer(self, active: Ints) -> "CategoricalScorer":
+    def scorer(self, active: Ints) -> CategoricalScorer:
         return CategoricalScorer(self, active, self._table, self._feature_of)
 
     def telling(self, most: int) -> dict[int, list[tuple[float, str]]]:

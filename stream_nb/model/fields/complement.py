@@ -12,12 +12,12 @@ from stream_nb.model.tables.counts import CountArrays, log_count, spread_row
 class Complement(TextSettings, frozen=True, kw_only=True):
     """A text, scored by how rarely the other classes use its n-grams."""
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "ComplementField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> ComplementField:
         return ComplementField(name, self, limits, rules)
 
 
 class ComplementField(TextField):
-    def scorer(self, active: Ints) -> "ComplementScorer":
+    def scorer(self, active: Ints) -> ComplementScorer:
         return ComplementScorer(self, active)
 
 

@@ -64,7 +64,7 @@ class DiscriminantField(Field):
         if self._learned_since_whitening:
             self._whitening = None
 
-    def scorer(self, active: Ints) -> "DiscriminantScorer":
+    def scorer(self, active: Ints) -> DiscriminantScorer:
         counts = self._moments.counts
         if self._whitening is None:
             with one_thread():
@@ -87,7 +87,7 @@ class DiscriminantField(Field):
         self._classes.update(zip(numbers, map(Fitted, whitened, slopes, pivots, intercepts), strict=True))
         self._changes[numbers] = 0
 
-    def describe(self, scorer: "DiscriminantScorer", items: Vectors, amounts: Floats, pairs: Ints) -> Contributions:
+    def describe(self, scorer: DiscriminantScorer, items: Vectors, amounts: Floats, pairs: Ints) -> Contributions:
         """Each row's log-odds, as one term."""
         return Contributions.one_a_row(amounts, {"feature": self.name})
 

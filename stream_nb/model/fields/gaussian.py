@@ -41,7 +41,7 @@ class Gaussian(NumericSettings, frozen=True, kw_only=True):
         require_positive("var_smoothing", self.var_smoothing)
         require_one_of("smoothing", self.smoothing, "feature", "max")
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "GaussianField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> GaussianField:
         return GaussianField(name, self, limits, rules)
 
 
@@ -55,7 +55,7 @@ class GaussianField(NumericField):
         self._sums.make_room(len(self.features), class_count)
         self._sums.add(items.offsets, items.index, numbers, items.values, classes, weights)
 
-    def scorer(self, active: Ints) -> "GaussianScorer":
+    def scorer(self, active: Ints) -> GaussianScorer:
         return GaussianScorer(self, active, self._sums.moments()[: len(self.features)])
 
     def moments(self, labels: Sequence[str]) -> dict[str, dict[str, Moments]]:

@@ -43,7 +43,7 @@ class Hashed(FieldSettings, frozen=True, kw_only=True):
     def pack(self, columns: Mapping[str, Any], limits: Limits) -> Texts:
         return pack_text_columns(columns, self.markup)
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "HashedField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> HashedField:
         return HashedField(name, self, limits, rules, self.dimensions)
 
     def example(self, number: int) -> str:

@@ -18,12 +18,12 @@ class Multinomial(TextSettings, frozen=True, kw_only=True):
     1.0
     """
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "MultinomialField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> MultinomialField:
         return MultinomialField(name, self, limits, rules)
 
 
 class MultinomialField(TextField):
-    def scorer(self, active: Ints) -> "MultinomialScorer":
+    def scorer(self, active: Ints) -> MultinomialScorer:
         return MultinomialScorer(self, active)
 
 

@@ -73,7 +73,7 @@ class Vector(FieldSettings, frozen=True, kw_only=True):
         column = by_feature(columns)
         return pack_vectors(column, self.dimensions or usual_dimensions(column) or 1)
 
-    def new_field(self, name: str, limits: Limits, rules: int) -> "VectorField":
+    def new_field(self, name: str, limits: Limits, rules: int) -> VectorField:
         return VectorField(name, self, limits, rules, (self.expand or self.length) if self.length else 0)
 
     def example(self, number: int) -> list[float]:

@@ -135,7 +135,7 @@ def _shares_around(columns: Ints, rows: Ints, shares: Floats) -> Floats:
         places = np.flatnonzero(columns == column)
         counts[:, column] += places.searchsorted(rows + _STRETCH, "right") - places.searchsorted(rows - _STRETCH)
     counts[np.arange(len(rows)), columns[rows]] -= 1
-    return counts / counts.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return counts / counts.sum(axis=1, keepdims=True)
 
 
 def _fit_since_change(regression: Multipliers, usual: Floats, true_columns: Ints, shares: Floats) -> Floats:

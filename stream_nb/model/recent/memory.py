@@ -27,7 +27,7 @@ class Dated(NamedTuple):
     times: Ints
     entries: Entries
 
-    def take(self, rows: Ints) -> "Dated":
+    def take(self, rows: Ints) -> Dated:
         return Dated(self.times[rows], self.entries.take(rows))
 
 

@@ -20,10 +20,10 @@ class Checks(NamedTuple):
     incomplete: Flags
 
     @classmethod
-    def passed(cls, events: int) -> "Checks":
+    def passed(cls, events: int) -> Checks:
         return cls(np.zeros((events, 2), np.int64), np.zeros(events, np.bool_), np.zeros(events, np.bool_))
 
-    def part(self, rows: slice) -> "Checks":
+    def part(self, rows: slice) -> Checks:
         """A view."""
         return Checks(self.known_counts[rows], self.unfamiliar[rows], self.incomplete[rows])
 

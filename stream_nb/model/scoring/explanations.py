@@ -126,7 +126,7 @@ def _merged(found: Sequence[list[list[Explanation]]], most: int) -> list[list[Ex
 
 def _row_sums(amounts: Floats, offsets: Ints) -> Floats:
     rows = rows_of_items(offsets)
-    return np.bincount(rows, amounts, len(offsets) - 1)  # type: ignore[return-value]
+    return np.bincount(rows, amounts, len(offsets) - 1)
 
 
 def _tenants_contributions(

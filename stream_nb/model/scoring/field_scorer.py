@@ -24,7 +24,7 @@ class Contributions(NamedTuple):
     describe: Callable[[Ints], Mapping[str, Iterable[Any]]]
 
     @classmethod
-    def one_a_row(cls, amounts: Floats, description: dict[str, Any]) -> "Contributions":
+    def one_a_row(cls, amounts: Floats, description: dict[str, Any]) -> Contributions:
         columns = {key: repeat(value) for key, value in description.items()}
         return cls(np.arange(len(amounts) + 1), amounts, np.zeros(len(amounts), np.int64), lambda _: columns)
 
@@ -44,7 +44,7 @@ class LeftOut(NamedTuple):
     other_totals: Ints
     groups: Ints
 
-    def take(self, rows: Ints, offsets: Ints) -> "LeftOut":
+    def take(self, rows: Ints, offsets: Ints) -> LeftOut:
         """Some rows, given the offsets of every row's items."""
         _, items = items_of_rows(offsets, rows)
         return LeftOut(

@@ -43,7 +43,7 @@ class Block(NamedTuple):
     doubts: Floats
     sharpness: Floats
 
-    def take(self, slots: Ints) -> "Block":
+    def take(self, slots: Ints) -> Block:
         (cell_offsets, cells), (class_offsets, classes) = (
             items_of_rows(each, slots) for each in (self.cell_offsets, self.class_offsets)
         )
@@ -59,7 +59,7 @@ class Block(NamedTuple):
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Block"]) -> "Block":
+    def joined(cls, parts: Sequence[Block]) -> Block:
         return cls._make(
             offsets_of(np.concatenate(list(map(np.diff, arrays))))
             if name.endswith("offsets")
@@ -77,7 +77,7 @@ class Profiles:
         # By tenant: its block's number and its slot, in one integer.
         self.places: dict[str | None, int] = {}
 
-    def replaced(self, removed: Iterable[str], made: Iterable[tuple[Block, list[str]]]) -> "Profiles":
+    def replaced(self, removed: Iterable[str], made: Iterable[tuple[Block, list[str]]]) -> Profiles:
         """A copy without some tenants, and then with these."""
         new = Profiles()
         new.blocks, new.places = dict(self.blocks), dict(self.places)
@@ -140,7 +140,7 @@ class SharedClasses(NamedTuple):
     tokens: TokenArray
 
     @classmethod
-    def of(cls, active: Sequence[str], numbers: Mapping[str, int]) -> "SharedClasses":
+    def of(cls, active: Sequence[str], numbers: Mapping[str, int]) -> SharedClasses:
         columns = np.full(len(numbers), -1, np.int32)
         columns[[numbers[name] for name in active]] = np.arange(len(active))
         return cls(columns, np.array([zlib.crc32(name.encode()) | 1 for name in active], np.uint32))

@@ -46,7 +46,7 @@ class Weights(NamedTuple):
     hedge: float = 0.0
 
     @classmethod
-    def uncalibrated(cls, classes: int, fields: Sequence[FieldScorer]) -> "Weights":
+    def uncalibrated(cls, classes: int, fields: Sequence[FieldScorer]) -> Weights:
         ones = [Weighting(np.ones(len(field.feature_names)), 0.0) for field in fields]
         return cls(False, np.zeros(classes), ones)
 
@@ -80,10 +80,10 @@ class Scorer:
         shares = self.observed if self.weights.isotonic else self.priors
         self.bias = np.log(shares) + self.weights.intercepts
 
-    def reweighted(self, weights: Weights) -> "Scorer":
+    def reweighted(self, weights: Weights) -> Scorer:
         return dataclasses.replace(self, weights=weights)
 
-    def uncalibrated(self) -> "Scorer":
+    def uncalibrated(self) -> Scorer:
         return self.reweighted(Weights.uncalibrated(len(self.bias), self.fields))
 
     def probabilities(self, batch: Batch) -> Floats:

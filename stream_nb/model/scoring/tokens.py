@@ -26,7 +26,7 @@ class Tokens(NamedTuple):
     values: NDArray[np.float32]
 
     @classmethod
-    def of(cls, fields: Sequence[Bags]) -> "Tokens":
+    def of(cls, fields: Sequence[Bags]) -> Tokens:
         """A row has its fields one after another, and in each `per_item` tokens for every item."""
         offsets = offsets_of(sum(np.diff(bags.offsets) * per_item(bags) for bags in fields))  # type: ignore[arg-type]
         made, ends = (

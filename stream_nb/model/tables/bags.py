@@ -43,7 +43,7 @@ class Bags(NamedTuple):
         bits = self.values.view(np.uint64)
         _add_hashes(self.offsets, self.keys, bits, self.index, salt, hashes, sizes)
 
-    def take(self, rows: Ints) -> "Bags":
+    def take(self, rows: Ints) -> Bags:
         """A copy of these rows, with no index and no absent items. Row -1 is an empty one."""
         offsets, keys, values = _take(self.offsets, self.keys, self.values, self.index, rows)
         return Bags(offsets, keys, read_only(values))
@@ -58,12 +58,12 @@ class Bags(NamedTuple):
         return list(map(to_bytes, self[:3]))
 
     @classmethod
-    def from_state(cls, state: list[bytes]) -> "Bags":
+    def from_state(cls, state: list[bytes]) -> Bags:
         offsets, keys, values = map(from_bytes, state, (np.int64, np.uint64, np.float64))
         return cls(offsets, keys, read_only(values))
 
     @classmethod
-    def joined(cls, parts: Sequence["Bags"]) -> "Bags":
+    def joined(cls, parts: Sequence[Bags]) -> Bags:
         """The rows of several results of `take`, one after another."""
         return cls(
             offsets_of(np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])),

@@ -30,7 +30,7 @@ class Bins(NamedTuple):
     edges: Floats
 
     @classmethod
-    def of(cls, bags: Bags) -> "Bins":
+    def of(cls, bags: Bags) -> Bins:
         """From the result of `Bags.take`. A field that has no numbers has no bins."""
         if not len(bags.values):
             return cls(np.zeros(0, np.uint64), np.zeros((0, _BINS - 1)))

@@ -12,10 +12,10 @@ class Size(NamedTuple):
     cells: int = 0
     features: int = 0
 
-    def plus(self, other: "Size") -> "Size":
+    def plus(self, other: Size) -> Size:
         return Size._make(map(operator.add, self, other))
 
-    def at_least(self, other: "Size") -> "Size":
+    def at_least(self, other: Size) -> Size:
         return Size._make(map(max, self, other))
 
 

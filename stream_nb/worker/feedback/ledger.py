@@ -7,7 +7,7 @@ at the records themselves. So however partitions are interleaved, what it teache
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -46,7 +46,7 @@ class LabelledQuery(NamedTuple):
         place(event, paths.weight_path, self.weight)
         return event
 
-    def retracted(self) -> "LabelledQuery":
+    def retracted(self) -> LabelledQuery:
         return self._replace(weight=-self.weight)
 
 
@@ -66,9 +66,6 @@ class Effects(NamedTuple):
     changes: list[LabelledQuery]
     joined: int
     refused: list[tuple[Original, InvalidEvent]]
-
-
-_Stamped = TypeVar("_Stamped", Version, Verdict)
 
 
 @dataclasses.dataclass(slots=True)
@@ -238,7 +235,7 @@ def _clock_order(item: Version | Verdict) -> tuple[int, int, int]:
     return item.stamp.time, item.stamp.timestamp, item.stamp.partition
 
 
-def _latest(items: Iterable[_Stamped]) -> _Stamped:
+def _latest[Stamped: (Version, Verdict)](items: Iterable[Stamped]) -> Stamped:
     """One partition arrives in order. Between partitions, only the timestamps can tell."""
     return max({item.stamp.partition: item for item in items}.values(), key=_clock_order)
 

@@ -9,7 +9,7 @@ import hmac
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from aiohttp import web
@@ -23,7 +23,6 @@ from stream_nb.worker.http.answers import Answered, Answerer, events_in, is_arra
 from stream_nb.worker.http.limits import Refusal
 from stream_nb.worker.runtime.stage import Context
 
-_Result = TypeVar("_Result")
 _Results = list[Answered | InvalidEvent]
 _SLICE_EVENTS, _SLICE_BYTES = 250, 2**18
 
@@ -109,7 +108,7 @@ class Predicting:
         shaped = [each.prediction for each in answered] if many else answered[0].prediction
         return await self._in_turn(self._json.encode, shaped) if large else self._json.encode(shaped)
 
-    def _with_the_others(self, predictor: Predictor, raws: list[bytes]) -> "asyncio.Future[_Results]":
+    def _with_the_others(self, predictor: Predictor, raws: list[bytes]) -> asyncio.Future[_Results]:
         loop = asyncio.get_running_loop()
         if not self._small:
             loop.call_soon(self._answer_small, predictor)
@@ -129,10 +128,10 @@ class Predicting:
             future.set_result(results[start : start + len(raws)])
             start += len(raws)
 
-    async def _in_turn(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+    async def _in_turn[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         busy = 0.0
 
-        def timed() -> _Result:
+        def timed() -> Result:
             nonlocal busy
             began = time.thread_time()
             try:

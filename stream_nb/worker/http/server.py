@@ -152,7 +152,7 @@ class Port:
             async with asyncio.timeout(limits.BODY_SECONDS):
                 await response.prepare(request)
                 await response.write_eof()
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             if request.transport:
                 request.transport.abort()
 

@@ -30,7 +30,7 @@ class Original(msgspec.Struct, array_like=True, gc=False):
     headers: Headers | None
 
     @classmethod
-    def of(cls, records: Records, row: int) -> "Original":
+    def of(cls, records: Records, row: int) -> Original:
         return cls(*(records[column][row] for column in cls.__struct_fields__))
 
     @property
@@ -115,7 +115,7 @@ class Letter(NamedTuple):
     full_size: int | None
 
     @classmethod
-    def at(cls, records: Records, row: int) -> "Letter | None":
+    def at(cls, records: Records, row: int) -> Letter | None:
         """None for a record that no worker wrote."""
         headers, key = records["headers"][row], records["key"][row]
         facts = {name: as_text(value or b"") for name, value in headers or ()}
@@ -127,5 +127,5 @@ class Letter(NamedTuple):
             key = None if key == _stand_in_key(*place) else key
             original = Original(*place, key, records["value"][row], _users_headers(headers))
             return cls(original, reason, error, None if full_size is None else int(full_size))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return None
