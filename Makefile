@@ -11,7 +11,7 @@ demo: .venv/demo.installed
 test: .venv/test.installed
 	$(BIN)/stream-nb compile & $(CHECKED) $(BIN)/stream-nb compile && wait $$!
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
-	$(CHECKED) $(BIN)/pytest -q -n 2 --dist worksteal tests/model tests/events
+	$(CHECKED) $(BIN)/pytest -q -n 2 --dist worksteal tests/model tests/events tests/serving
 
 # Against Apache Kafka: the address in STREAM_NB_TEST_BROKER, or else a container.
 test-kafka: .venv/test.installed

@@ -19,7 +19,7 @@ def started(arena, client):
 
 def wait_until_remembered(arena, worker, count):
     wait_for(
-        lambda: time.sleep(0.3) or worker.require_alive() or arena.size("feedback.changelog") >= count, "the join", 3600
+        lambda: time.sleep(0.1) or worker.require_alive() or arena.size("feedback.changelog") >= count, "the join", 3600
     )
 
 
@@ -31,11 +31,13 @@ def throughput(broker, client, count):
         alone = arena.rate(started(arena, client), lambda: arena.size("predictions"), 2 * count)
     with Arena(broker, feedback={}) as arena:
         arena.fill("labels", rows, len(rows))
-        arena.fill("queries", rows, count, ["text"])
-        worker, began = started(arena, client), time.monotonic()
-        answering = arena.rate(worker, lambda: arena.size("predictions"), count)
-        wait_until_remembered(arena, worker, count)
-        remembering, began = count / (time.monotonic() - began), time.monotonic()
+        arena.fill("queries", rows, 2 * count, ["text"])
+        worker = started(arena, client)
+        answering = arena.rate(worker, lambda: arena.size("predictions"), 2 * count)
+        wait_for(lambda: arena.size("predictions") >= 2 * count, "the answers", 600)
+        before, began = arena.size("feedback.changelog"), time.monotonic()
+        wait_until_remembered(arena, worker, 2 * count)
+        remembering, began = (2 * count - before) / (time.monotonic() - began), time.monotonic()
         arena.fill("feedback", rows, count // 2, ["label"])
         wait_for(
             lambda: time.sleep(0.2) or worker.metric("labels_learned") == len(rows) + count // 2, "the labels", 600
@@ -65,7 +67,7 @@ def run(options):
     with broker_for(options) as broker:
         header(
             "Client",
-            "Queries remembered",
+            "Queries remembered, once answered",
             "Feedback joined and learned",
             "Answering meanwhile",
             "p99 and CPU at 1,000 queries/s",

@@ -84,12 +84,12 @@ def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: FileOpti
     The predictions are JSON Lines, in the form that the worker publishes.
     """
     import gc
-    from itertools import repeat
 
     import msgspec
 
     from stream_nb.cli.event_files import EventFiles, Line
     from stream_nb.events.formats.json import Json
+    from stream_nb.events.formats.output_columns import Each, Same, Structs
     from stream_nb.model.scoring.scorer import SharedScorer
     from stream_nb.serving.predictor import Predictor
     from stream_nb.snapshots.location import read_snapshot
@@ -104,8 +104,10 @@ def predict(snapshot_url: str, path: str, skip_bad_rows: bool, options: FileOpti
     as_json = Json(model.settings.limits)
     gc.freeze()
     for block, parsed in files.parsed(path, model.settings, serving, labelled=False):
-        sources = map(Line, repeat(files.name), map(block.lines.__getitem__, parsed.rows))
-        sys.stdout.buffer.write(as_json.encode_lines(predictor.predict(parsed, sources).predictions))
+        sources = Structs(Line, Same(files.name), Each(list(map(block.lines.__getitem__, parsed.rows))))
+        predicted = predictor.predict(parsed, sources)
+        rows = predicted.json_rows()
+        sys.stdout.buffer.write(rows.lines() if rows else as_json.encode_lines(predicted.predictions()))
         sys.stdout.buffer.flush()
     files.finish("some events have no prediction")
 

@@ -2,8 +2,10 @@
 
 import abc
 import functools
+import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from stream_nb.model.columns.features import is_number
@@ -161,6 +163,16 @@ def content_of(event: Event, paths: Sequence[str]) -> Event:
     """
     parts = {path.partition(".")[0] for path in paths if path.startswith("$")}
     return dict.fromkeys(sorted(parts)) | project(event, paths)
+
+
+def contents_of(events: Sequence[Event], paths: Sequence[str]) -> list[Event]:
+    """`content_of` each event, a path at a time."""
+    contents = list(map(dict.copy, repeat(content_of({}, paths), len(events))))
+    for path, values in values_at_each(events, paths).items():
+        put = place if "." in path else operator.setitem
+        given = list(map(operator.is_not, values, repeat(None)))
+        deque(map(put, compress(contents, given), repeat(path), compress(values, given)), maxlen=0)
+    return contents
 
 
 def project(event: Event, paths: Iterable[str]) -> Event:

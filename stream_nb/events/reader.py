@@ -46,9 +46,9 @@ class RecordReader:
         role: Role,
         other_paths: Iterable[str | None] = (),
         *,
-        only_to_answer: bool = False,
+        only_columns: bool = False,
     ) -> None:
-        """`only_to_answer` says that the caller will not look at the events one by one."""
+        """`only_columns` says that the caller reads queries by their paths, and not one by one."""
         events = serving.events
         self.format = topic_format(events.format, model.limits, registry, strict=role == "labels")
         self._opener = Opener(model, events, role) if events.envelope else None
@@ -61,12 +61,8 @@ class RecordReader:
         paths += [] if role == "labels" else serving.output.carry
         self.parts = parts_in(other_paths if role == "feedback" else [*paths, *other_paths, *counted_paths(model)])
         self._columns: ColumnDecoder | None = None
-        if (
-            only_to_answer
-            and isinstance(self.format, Json)
-            and not (self._opener or self.parts or serving.output.carry)
-        ):
-            wanted = [events.id, events.explain, *counted_paths(model)]
+        if only_columns and isinstance(self.format, Json) and not (self._opener or self.parts or serving.output.carry):
+            wanted = [events.id, events.explain, *filter(None, [events.time]), *counted_paths(model)]
             if not any(map(over_arrays, wanted)):
                 self._columns = ColumnDecoder(wanted, model.limits)
 

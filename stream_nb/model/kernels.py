@@ -58,6 +58,28 @@ def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
 load_word: Callable[[Bytes, int], Any] = cast(Any, intrinsic)(_load_word)
 
 
+def _copy_bytes(typing_context: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        addresses, count = [], arguments[4]
+        for place in (0, 2):
+            array, at = (
+                context.make_array(signature.args[place])(context, builder, arguments[place]),
+                arguments[place + 1],
+            )
+            if context.enable_boundscheck:
+                one_more = builder.add(array.nitems, context.get_constant(numba.int64, 1))
+                cgutils.do_boundscheck(context, builder, builder.add(at, count), one_more)
+            addresses.append(builder.gep(array.data, [at]))
+        cgutils.raw_memcpy(builder, *addresses, count, 1)
+        return context.get_dummy_value()
+
+    return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
+
+
+# (target, position, source, position, count). Assigning a slice would first copy it, in case the two overlap.
+copy_bytes: Callable[[Bytes, int, Bytes, int, int], None] = cast(Any, intrinsic)(_copy_bytes)
+
+
 def _float_with_bits(typing_context: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(numba.float64))

@@ -10,6 +10,7 @@ Label = str | int | float | bool
 
 MAX_LABEL_LENGTH = 256
 MAX_WEIGHT = 1_000_000
+_LARGEST = 10**309
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INTEGER = re.compile(r"-?[0-9]{1,300}")
 
@@ -21,13 +22,17 @@ def unwrap(value: Any) -> Any:
 
 def scalar_text(value: object) -> str | None:
     """Spell a value so that 1, 1.0 and "1" agree. None if it is no finite scalar."""
+    if type(value) is str:
+        return value
+    if type(value) is int:
+        return str(value) if abs(value) < _LARGEST else None
     value = unwrap(value)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-        return str(int(value)) if abs(value) < 10**309 else None
+        return str(int(value)) if abs(value) < _LARGEST else None
     return repr(value) if isinstance(value, float) and math.isfinite(value) else None
 
 

@@ -1,25 +1,28 @@
 """Turn parsed queries into predictions, for the worker and for `predict` alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from stream_nb.events.formats.json_rows import JsonRows
+from stream_nb.events.formats.output_columns import Coded, Each, Ranking, Same, Some, Structs, Written
 from stream_nb.events.parser import Parsed
 from stream_nb.events.paths import Event, project, values_at
 from stream_nb.events.settings import MAX_EXPLAINED, Serving
 from stream_nb.model.columns.batch import Batch
-from stream_nb.model.kernels import Floats, Ints, kernel
+from stream_nb.model.kernels import Flags, Floats, Ints, kernel
 from stream_nb.model.scoring.explanations import explain
 from stream_nb.model.scoring.scorer import Scorer, SharedScorer
 from stream_nb.model.scoring.tailoring import tailor
 from stream_nb.model.tenants.tenancy import MOST_OWN_CLASSES
 from stream_nb.serving.decisions import REASONS, TOO_FEW_LABELS, are_calibrated, decide, labels_behind
 
-_DECISIONS = np.array(["review" if reason else "accept" for reason in REASONS], object)
-_REASONS = np.array(REASONS, object)
+_DECISIONS = ["review" if reason else "accept" for reason in REASONS]
+_LEFT_OUT = Same(msgspec.UNSET)
+_FEWEST_FOR_COLUMNS = 400
 _EXPLAINED_BY_DEFAULT = 5
 _MOST_PROBABILITIES = 2**20
 
@@ -55,16 +58,28 @@ class Answers(NamedTuple):
     columns: Ints
     probabilities: Floats
     reasons: Ints
-    calibrated: list[bool]
-    labels_learned: list[int]
+    # For all rows, or for each.
+    calibrated: bool | Flags
+    labels_learned: int | Ints
     explanations: dict[int, Any]
 
 
 class Predicted(NamedTuple):
-    """A prediction for each query, and its reason for review as an index into REASONS."""
+    """A `Prediction` for each query, as columns, and its reason for review as an index into REASONS."""
 
-    predictions: list[Prediction]
+    columns: Written
     reasons: Ints
+
+    def predictions(self) -> list[Prediction]:
+        return list(self.columns.values())
+
+    def json_rows(self) -> JsonRows | None:
+        """None if they are too few for columns to pay."""
+        if len(self.reasons) < _FEWEST_FOR_COLUMNS:
+            return None
+        rows = JsonRows(len(self.reasons))
+        self.columns.write(rows)
+        return rows
 
 
 class Predictor:
@@ -78,8 +93,8 @@ class Predictor:
     def model(self) -> str:
         return self._shared.name
 
-    def predict(self, queries: Parsed, sources: Iterable[Any], ids: Sequence[Any] | None = None) -> Predicted:
-        """Each of `sources` says where a query came from. With no `ids`, they are those in the events."""
+    def predict(self, queries: Parsed, sources: Written, ids: Sequence[Any] | None = None) -> Predicted:
+        """`sources` say where each query came from. With no `ids`, they are those in the events."""
         ids = values_at(queries.events, self.serving.events.id) if ids is None else ids
         with self._shared.lock:
             serving, name = self.serving, self._shared.name
@@ -106,10 +121,10 @@ def _answer_part(scorer: Scorer, serving: Serving, batch: Batch) -> Answers:
     if width:
         _rank(tailored.probabilities, columns, best)
         reasons = decide(scorer, serving.review, tailored, columns[:, 0])
+    calibrated: bool | Flags = scorer.weights.calibrated
+    learned: int | Ints = scorer.facts.labels_learned
     if len(tailored.tenant_labels):
-        calibrated, learned = are_calibrated(scorer, tailored).tolist(), labels_behind(scorer, tailored).tolist()
-    else:
-        calibrated, learned = [scorer.weights.calibrated] * batch.size, [scorer.facts.labels_learned] * batch.size
+        calibrated, learned = are_calibrated(scorer, tailored), labels_behind(scorer, tailored)
     return Answers(tailored.names, tailored.classes_in(columns), best, reasons, calibrated, learned, {})
 
 
@@ -120,9 +135,10 @@ def _joined(parts: Sequence[Answers]) -> Answers:
         columns.append(np.pad(np.where(part.columns < 0, -1, part.columns + len(names)), padding, constant_values=-1))
         best.append(np.pad(part.probabilities, padding))
         names += part.names
-    calibrated, learned = ([each for part in parts for each in part[at]] for at in (4, 5))
+    calibrated = np.concatenate([np.broadcast_to(part.calibrated, len(part.reasons)) for part in parts])
+    learned = np.concatenate([np.broadcast_to(part.labels_learned, len(part.reasons)) for part in parts])
     reasons = np.concatenate([part.reasons for part in parts])
-    return Answers(names, np.concatenate(columns), np.concatenate(best), reasons, calibrated, learned, {})  # type: ignore[arg-type]
+    return Answers(names, np.concatenate(columns), np.concatenate(best), reasons, calibrated, learned, {})
 
 
 def _terms_wanted(asked: object, usual: int) -> int:
@@ -148,36 +164,28 @@ def _explain_wanted(scorer: Scorer, serving: Serving, events: Sequence[Event], b
 
 
 def _predictions(
-    answers: Answers, model: str, serving: Serving, events: Sequence[Event], ids: Sequence[Any], sources: Iterable[Any]
-) -> list[Prediction]:
-    """Built a column at a time: this runs once for every query that the worker answers."""
-    names = np.array([*answers.names, None], object)[answers.columns.T].tolist()
-    values = answers.probabilities.T.tolist()
-    pairs = zip(*map(zip, names, values), strict=True)
-    made = list(
-        map(
-            Prediction,
-            ids,
-            names[0] if names else repeat(None),
-            values[0] if names else repeat(None),
-            map(dict, pairs if names else repeat(())),
-            answers.calibrated,
-            _DECISIONS[answers.reasons].tolist(),
-            _REASONS[answers.reasons].tolist(),
-            answers.labels_learned,
-            repeat(model),
-            sources,
-        )
+    answers: Answers, model: str, serving: Serving, events: Sequence[Event], ids: Sequence[Any], sources: Written
+) -> Written:
+    ranking, carry = Ranking(answers.names, answers.columns, answers.probabilities), serving.output.carry
+    return Structs(
+        Prediction,
+        Each(ids),
+        ranking.best_name(),
+        ranking.best_number(),
+        ranking.as_object(),
+        _same_or_each(answers.calibrated),
+        Coded(_DECISIONS, answers.reasons),
+        Coded(REASONS, answers.reasons),
+        _same_or_each(answers.labels_learned),
+        Same(model),
+        sources,
+        Some(answers.explanations, len(ids)) if answers.explanations else _LEFT_OUT,
+        Each([project(event, carry) for event in events]) if carry else _LEFT_OUT,
     )
-    for row in np.flatnonzero(answers.columns[:, -1:] < 0).tolist():
-        del made[row].probabilities[None]  # type: ignore[arg-type]
-        made[row].probability = made[row].probability if made[row].probabilities else None
-    for row, explanation in answers.explanations.items():
-        made[row].explanation = explanation
-    if serving.output.carry:
-        for prediction, event in zip(made, events, strict=True):
-            prediction.query = project(event, serving.output.carry)
-    return made
+
+
+def _same_or_each(value: Any) -> Written:
+    return Each(value.tolist()) if isinstance(value, np.ndarray) else Same(value)
 
 
 @kernel
@@ -185,11 +193,16 @@ def _rank(probabilities: Floats, columns: Ints, best: Floats) -> None:
     """Keep each row's highest probabilities, in falling order. Ties keep their columns' order."""
     listed = best.shape[1]
     for row in range(len(probabilities)):
+        least = -1.0
         for column in range(probabilities.shape[1]):
             value, place = probabilities[row, column], min(column, listed)
+            if value <= least:
+                continue
             while place > 0 and best[row, place - 1] < value:
                 if place < listed:
                     best[row, place], columns[row, place] = (best[row, place - 1], columns[row, place - 1])
                 place -= 1
             if place < listed:
                 best[row, place], columns[row, place] = value, column
+            if column + 1 >= listed:
+                least = best[row, listed - 1]

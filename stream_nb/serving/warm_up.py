@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stream_nb.events.formats.json_rows import JsonRows
 from stream_nb.events.settings import Output, Serving
 from stream_nb.model.classes import pack_targets
 from stream_nb.model.fields.registry import KINDS
@@ -33,6 +34,9 @@ def warm_up(settings: ModelSettings, *, dated: bool) -> None:
         model.build_scorer()
         model.learn(batch, targets._replace(times=np.arange(_EVENTS)))
     partitions_for([b"key"], 1)
+    rows = JsonRows(1)
+    rows.add_same(b"{}")
+    rows.each()
     Model.from_state(model.state()).build_scorer().winners(batch)
     answer(model.build_scorer(), Serving(output=Output(explain=1)), [{}] * _EVENTS, batch)
 

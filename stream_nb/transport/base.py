@@ -45,8 +45,11 @@ class Records:
     The columns are topic, partition, offset, epoch (the leader's, or -1), timestamp (ms), key, value and headers.
     """
 
-    def __init__(self, raw: Sequence[Any], getters: Mapping[str, Callable[[Any], Any]]) -> None:
-        self._raw, self._getters = raw, getters
+    def __init__(
+        self, raw: Sequence[Any], getters: Mapping[str, Callable[[Any], Any]], size: int | None = None
+    ) -> None:
+        """`size` is at least the bytes in the values, if the client knows that."""
+        self._raw, self._getters, self._size = raw, getters, size
         self._columns: dict[str, list[Any]] = {}
 
     def __len__(self) -> int:
@@ -63,7 +66,7 @@ class Records:
     def slices(self, most: int) -> Iterator[Records]:
         """Runs of at most this many records, cut shorter where their values are large."""
         start, totals = 0, None
-        if sum(map(len, filter(None, self["value"]))) > MAX_SLICE_BYTES:
+        if (sum(map(len, filter(None, self["value"]))) if self._size is None else self._size) > MAX_SLICE_BYTES:
             totals = [0, *accumulate(len(value or b"") for value in self["value"])]
         while start < len(self):
             stop = min(start + most, len(self))
@@ -110,17 +113,21 @@ class Messages(NamedTuple):
     values: Sequence[bytes | None]
     headers: Sequence[Headers | None] | None = None
     partitions: Sequence[int] | None = None
+    # What `size` would come to, if that has been worked out already.
+    known_size: int | None = None
 
     def take(self, topic: str, rows: Any) -> Messages:
         """The messages at these rising positions, for a topic."""
         if len(rows) == len(self.values):
             return self._replace(topic=topic)
-        columns: Any = self[1:]
-        return Messages(topic, *(column and [column[row] for row in rows] for column in columns))
+        columns: Any = self[1:-1]
+        return Messages._make([topic, *(column and [column[row] for row in rows] for column in columns), None])
 
     @property
     def size(self) -> int:
         """The bytes in keys, values and headers."""
+        if self.known_size is not None:
+            return self.known_size
         headers = (len(name) + len(value or b"") for row in self.headers or () for name, value in row or ())
         return sum(map(len, filter(None, chain(self.keys, self.values)))) + sum(headers)
 

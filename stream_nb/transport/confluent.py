@@ -161,7 +161,7 @@ class _Consumer(base.Consumer):
         with _translated(self._reading):
             first = self._consumer.poll(timeout)
             self._rebalances.clear()
-            messages = [] if first is None else self._with_followers(first)
+            messages, size = ([], 0) if first is None else self._with_followers(first)
             if self._failures:
                 raise self._failures[0]
             if self._rebalances == ["revoked"]:  # Their next owner reads them from the committed offset.
@@ -174,19 +174,19 @@ class _Consumer(base.Consumer):
                     if self._group or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
                         raise KafkaException(error)
                 messages = [message for message in messages if not message.error()]
-        return Records(messages, _GETTERS)
+        return Records(messages, _GETTERS, size)
 
-    def _with_followers(self, first: Any) -> list[Any]:
-        """`consume` waits for a full batch, so it only collects what came with a first record."""
+    def _with_followers(self, first: Any) -> tuple[list[Any], int]:
+        """And the bytes in their values. `consume` waits for a full batch, so it takes only what has come."""
         messages, size, step = [first], len(first), _FIRST_STEP
         while size < base.MAX_POLL_BYTES and len(messages) < base.MAX_POLL_RECORDS:
             more = self._consumer.consume(step, 0)
             messages += more
+            size += sum(map(len, more))
             if len(more) < step:
                 break
-            size += sum(map(len, more))
             step = max(1, min(_LONGEST_STEP, (base.MAX_POLL_BYTES - size) * len(messages) // max(size, 1)))
-        return messages
+        return messages, size
 
     def assignment(self) -> list[Partition]:
         with _translated(self._reading):
@@ -261,6 +261,7 @@ class _Producer(base.Producer):
                     produce(topic, value, key, partition, headers=headers)
             else:
                 deque(map(produce, repeat(topic), *columns), maxlen=0)  # A loop that runs in C.
+            self._producer.poll(0)  # It frees what has been acknowledged, while that is still in the cache.
 
     @contextlib.contextmanager
     def _writing(self, topics: str) -> Iterator[None]:

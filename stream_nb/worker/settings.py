@@ -174,9 +174,9 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
                 "agree on which events are valid, whichever they read first. `stream-nb init` finds it"
             )
 
-    def query_reader(self, *, only_to_answer: bool = False) -> RecordReader:
+    def query_reader(self, *, only_columns: bool = False) -> RecordReader:
         role: Role = "unlabelled" if self.topics.queries == self.topics.labels else "queries"
-        return RecordReader(self.model, self.serving, self.registry, role, only_to_answer=only_to_answer)
+        return RecordReader(self.model, self.serving, self.registry, role, only_columns=only_columns)
 
     def with_serving(self, serving: Serving) -> WorkerSettings:
         """Raises `InvalidSetting`."""

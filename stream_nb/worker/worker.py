@@ -49,10 +49,12 @@ class Worker:
         self._learning = Learning(context, topics, self.live, ends)
         joining, watched, self.join_owner = feedback_stages(context, topics, self.live.erased)
         answering = [Answering(context, topics, self.live)] if settings.topics.queries else []
+        for stage in joining:
+            stage.gives_way_to = answering[0] if answering else None
         # These have work in hand to finish when they stop. Monitoring has none.
         self.working_stages: list[Stage] = [self._learning, *answering, *joining]
-        for stage in self.working_stages:
-            stage.prepare()
+        for working in self.working_stages:
+            working.prepare()
         watched += [stage.progress for stage in self.working_stages]
         self.stages = [*self.working_stages, Monitoring(context, topics, self.live, watched)]
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from stream_nb import Multinomial
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
+from stream_nb.events.formats.output_columns import Each
 from stream_nb.events.parser import Parser
 from stream_nb.events.paths import project, value_at, values_at
 from stream_nb.events.reader import RecordReader
@@ -53,7 +54,9 @@ def test_an_events_fate_depends_on_itself_alone_and_nothing_crashes(raws, seed):
             parsed = Parser(model.settings, serving.events, labelled=True).parse(codec.decode_all(batch))
             model.learn(parsed.batch, parsed.targets)
             faults |= {(batch[row], fault.reason) for row, fault in parsed.faults}
-            made = Predictor(SharedScorer(model.build_scorer()), serving).predict(parsed, parsed.rows).predictions
+            made = (
+                Predictor(SharedScorer(model.build_scorer()), serving).predict(parsed, Each(parsed.rows)).predictions()
+            )
             assert len(list(map(codec.encode, made))) + len(parsed.faults) == len(batch)
         return model.digest(), faults
 
@@ -119,8 +122,8 @@ def test_decoding_only_the_wanted_paths_gives_what_whole_events_do(odd):
     )
     raws = [b'{"id": %d, "m": {"text": "t%d"}, "n": 1.5, "unread": [1, {"a": 2}]}' % (n, n) for n in range(20)]
 
-    def read(raws, only_to_answer):
-        reader = RecordReader(ModelSettings(fields=fields), Serving(), None, "queries", only_to_answer=only_to_answer)
+    def read(raws, only_columns):
+        reader = RecordReader(ModelSettings(fields=fields), Serving(), None, "queries", only_columns=only_columns)
         parsed = reader.parse({"value": raws})
         faults = [(row, str(fault)) for row, fault in parsed.faults]
         return type(parsed.events) is list, (parsed.batch.plain_rows(), values_at(parsed.events, "id"), faults)

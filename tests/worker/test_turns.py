@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections import Counter
 
 import pytest
 
@@ -124,3 +125,27 @@ def test_a_worker_follows_the_rules_of_its_snapshot_unless_the_config_names_othe
     assert taught[0]["label"] == "cafe\u0301"
     rig.wait_for_snapshot("digest", rig.one_pass(taught, model={"rules": 1}))
     assert rig.snapshot()["digest"] != rig.one_pass(taught)
+
+
+def test_the_join_gives_way_while_answers_are_behind_and_then_catches_up(rig, monkeypatch):
+    rig.create("feedback")
+    worker = rig.start("--create-topics", topics={"feedback": rig.topic("feedback")})
+    stages, turns = {stage.name: stage for stage in worker.replica.worker.stages}, Counter()
+
+    def slowed(name, transform):
+        def slow(records):
+            turns[name] += 1
+            rig.broker.clock.sleep(0.2)
+            return transform(records)
+
+        return slow
+
+    for name in ("answering", "routing"):
+        monkeypatch.setattr(stages[name], "transform", slowed(name, stages[name].transform))
+    for number in range(40):
+        rig.send("queries", [{"id": number, "text": "hi"}])
+        worker.take_a_round()
+        rig.broker.clock.sleep(0.1)
+    assert turns["answering"] > 35 > 4 * turns["routing"] > 0
+    rig.send("feedback", [{"id": number, "label": "a"} for number in range(40)])
+    worker.wait_for_labels(40)

@@ -4,10 +4,11 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import compress, filterfalse
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from stream_nb.events.formats.json import Json
 from stream_nb.events.paths import EventColumns, values_at
@@ -26,26 +27,41 @@ class ColumnDecoder:
         # msgspec cannot name a field for a key that JSON would escape.
         self._names = {key: f"key{at}" for at, key in enumerate(keys) if msgspec.json.encode(key)[1:-1] == key.encode()}
         fields: list[Any] = [(name, Any, None) for name in self._names.values()]
-        wanted = msgspec.defstruct("Wanted", fields, rename={name: key for key, name in self._names.items()}, gc=False)
-        self._decode = msgspec.json.Decoder(wanted).decode
+        rename = {name: key for key, name in self._names.items()}
+        # Until a record has another key, nothing is passed over, and so nothing needs checking apart.
+        self._decode_whole, self._decode_part = (
+            msgspec.json.Decoder(
+                msgspec.defstruct("Wanted", fields, rename=rename, gc=False, forbid_unknown_fields=only)
+            ).decode
+            for only in (True, False)
+        )
+        self._has_other_keys = False
 
     def decode_all(self, raws: Sequence[Any]) -> Sequence[Any]:
         """As `Json.decode_all`. What is passed over is still held to the limits, and must be UTF-8."""
         try:
             if len(raws) >= _FEWEST_RECORDS and self._are_within_limits(raws):
-                return _Decoded(list(map(self._decode, raws)), self._names, lambda: self._whole.decode_all(raws))
+                return _Decoded(self._decode(raws), self._names, lambda: self._whole.decode_all(raws))
         except ValueError, TypeError, RecursionError:
             pass
         return self._whole.decode_all(raws)
 
-    def _are_within_limits(self, raws: Sequence[bytes]) -> bool:
-        """Raises `UnicodeError`, `InvalidEvent` for one that is too deep, or `TypeError` for a tombstone."""
+    def _decode(self, raws: Sequence[bytes]) -> list[Any]:
+        if not self._has_other_keys:
+            try:
+                return list(map(self._decode_whole, raws))
+            except msgspec.ValidationError:
+                self._has_other_keys = True
         deque(map(bytes.decode, filterfalse(bytes.isascii, raws)), maxlen=0)
-        if max(map(len, raws)) > self._limits.event_bytes:
+        return list(map(self._decode_part, raws))
+
+    def _are_within_limits(self, raws: Sequence[bytes]) -> bool:
+        """Raises `InvalidEvent` for one that is too deep, or `TypeError` for a tombstone."""
+        lengths = np.fromiter(map(len, raws), np.int64, len(raws))
+        if lengths.max() > self._limits.event_bytes:
             return False
         surely_shallow = Json.bytes_a_level * self._limits.event_depth
-        long = compress(raws, map(surely_shallow.__lt__, map(len, raws)))
-        for raw in long:
+        for raw in map(raws.__getitem__, np.flatnonzero(lengths > surely_shallow).tolist()):
             if self._whole.most_levels(raw) > self._limits.event_depth:
                 self._whole.decode(raw)
         return True

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from stream_nb.transport.base import Topic
-from stream_nb.worker.runtime.stage import Context, Progress, Stage
+from stream_nb.worker.runtime.group_stage import GroupStage
+from stream_nb.worker.runtime.stage import Context, Progress
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 class FeedbackStages(NamedTuple):
     """Where another group, the `owner`, joins the topic there are no stages, and its progress is `watched`."""
 
-    stages: list[Stage]
+    stages: list[GroupStage]
     watched: list[Progress]
     owner: str | None
 

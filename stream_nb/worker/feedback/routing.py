@@ -1,7 +1,9 @@
 """The stage that repartitions queries and feedback by id, however their producers keyed them."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress, repeat
 from typing import Any
 
 import msgspec
@@ -9,11 +11,11 @@ import msgspec
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
 from stream_nb.events.parser import Fault, Parsed
-from stream_nb.events.paths import content_of, counted_paths, place
+from stream_nb.events.paths import contents_of, counted_paths, place
 from stream_nb.events.record_parts import parts_in
 from stream_nb.transport.base import Messages, Partition, Records, Topic
 from stream_nb.worker.feedback.reading import FeedbackEvent, FeedbackReader, id_text
-from stream_nb.worker.feedback.routed import Query, Revision, Stamp, Verdict, home_of, key_for, split_key
+from stream_nb.worker.feedback.routed import Query, Stamp, Verdict, home_of, key_for, split_key
 from stream_nb.worker.feedback.timestamps import TimestampCheck
 from stream_nb.worker.runtime.dead_letters import Original, dead_letters_for, record_size
 from stream_nb.worker.runtime.group_stage import GroupStage
@@ -21,6 +23,8 @@ from stream_nb.worker.runtime.stage import Context
 from stream_nb.worker.settings import WorkerSettings
 
 _SLICE = 10_000
+_TOO_LARGE = InvalidEvent("too large to repartition by id", "too_large")
+_encode = msgspec.msgpack.Encoder().encode
 # A record's row, its id's key, and what to pass on.
 _Routed = tuple[int, bytes, Query | Verdict]
 
@@ -36,13 +40,15 @@ class QueryContents:
 
     def of(self, queries: Parsed, ids: Sequence[Any]) -> Iterator[tuple[int, bytes, bytes]]:
         """The position, key and content of each query that has an id."""
-        tenants = queries.batch.tenants or [None] * len(ids)
-        for at, (event, name, tenant) in enumerate(zip(queries.events, map(id_text, ids), tenants, strict=True)):
-            if name:
-                content = content_of(event, self._paths)
-                if self._id_path:
-                    place(content, self._id_path, name)
-                yield at, key_for(name, tenant), self._format.encode(content)
+        names, contents = list(map(id_text, ids)), contents_of(queries.events, self._paths)
+        positions = list(compress(range(len(names)), names))
+        if len(positions) < len(names):
+            contents = list(compress(contents, names))
+        tenants = compress(queries.batch.tenants or repeat(None), names)
+        given = list(filter(None, names))
+        if self._id_path:
+            deque(map(place, contents, repeat(self._id_path), given), maxlen=0)
+        return zip(positions, map(key_for, given, tenants), self._format.encode_all(contents), strict=True)
 
 
 class Routing(GroupStage):
@@ -58,7 +64,7 @@ class Routing(GroupStage):
         super().__init__("routing", context, topics, inputs, transactional=True, of_join=True)
         self.progress.outputs, self._owner = [settings.topics.by_id], settings.join_group
         self._contents = QueryContents(settings)
-        self._query_reader, self._feedback_reader = settings.query_reader(), FeedbackReader(settings)
+        self._query_reader, self._feedback_reader = settings.query_reader(only_columns=True), FeedbackReader(settings)
 
     def input_partitions(self) -> list[Partition]:
         return [(name, partition) for name in self.inputs for partition in range(self.topics[name].partitions)]
@@ -75,10 +81,13 @@ class Routing(GroupStage):
     def transform(self, records: Records) -> list[Messages]:
         return [messages for part in records.slices(_SLICE) for messages in self._route(part)]
 
-    def _stamp(self, records: Records, row: int, revision: Revision = None) -> Stamp:
-        partition, offset, timestamp = records["partition"][row], records["offset"][row], records["timestamp"][row]
-        corrected = self._timestamps.correction((records["topic"][row], partition), offset, timestamp)
-        return Stamp(partition, timestamp, revision, offset, corrected)
+    def _stamps(self, records: Records) -> list[Stamp]:
+        """Of records that are all of one topic."""
+        if not records:
+            return []
+        columns = records["partition"], records["offset"], records["timestamp"]
+        corrections = self._timestamps.corrections(records.at(0, "topic"), *columns)
+        return list(map(Stamp, columns[0], columns[2], repeat(None), columns[1], corrections))
 
     def _route(self, records: Records) -> list[Messages]:
         faults: list[Fault] = []
@@ -87,39 +96,39 @@ class Routing(GroupStage):
             rows[topic].append(row)
         topics = self.settings.topics
         queries, feedback = rows[topics.queries] if topics.queries else [], rows[str(topics.feedback)]
-        keys, values = [], []
-        erased = self.erased()
-        for row, key, routed in (*self._queries(records, queries), *self._verdicts(records, feedback, faults)):
-            if erased and split_key(key)[0] in erased:
-                continue
-            value = msgspec.msgpack.encode(routed)
-            if record_size(key, value) > self.record_limit:
-                faults.append((row, InvalidEvent("too large to repartition by id", "too_large")))
-            else:
-                keys.append(key)
-                values.append(value)
-        partitions = [home_of(key, self.settings.feedback) for key in keys]
+        routed = [*self._queries(records, queries), *self._verdicts(records, feedback, faults)]
+        if erased := self.erased():
+            routed = [each for each in routed if split_key(each[1])[0] not in erased]
+        keys, values = [key for _, key, _ in routed], [_encode(value) for _, _, value in routed]
+        if routed and record_size(max(keys, key=len), max(values, key=len)) > self.record_limit:
+            fits = [size <= self.record_limit for size in map(record_size, keys, values)]
+            faults += [(row, _TOO_LARGE) for (row, _, _), fit in zip(routed, fits, strict=True) if not fit]
+            keys, values = list(compress(keys, fits)), list(compress(values, fits))
+        partitions = list(map(home_of, keys, repeat(self.settings.feedback)))
         routed_messages = Messages(self.settings.topics.by_id, keys, values, None, partitions)
         return [routed_messages, *dead_letters_for(self, records, faults)]
 
-    def _queries(self, records: Records, rows: list[int]) -> Iterator[_Routed]:
+    def _queries(self, records: Records, rows: list[int]) -> list[_Routed]:
         """A bad query is the answering stage's to report, and one with no id can get no feedback."""
         queries, id_path, now = records.take(rows), self.settings.serving.events.id, self.clock.time()
         parsed = self._query_reader.parse(queries)
         ids = self._query_reader.ids(queries, parsed.rows, parsed.events, id_path)
-        for at, key, content in self._contents.of(parsed, ids):
-            row = rows[parsed.rows[at]]
-            yield row, key, Query(self._stamp(records, row), now, content, self._owner)
+        stamps, good, owner = self._stamps(queries), parsed.rows, self._owner
+        return [
+            (rows[good[at]], key, Query(stamps[good[at]], now, content, owner))
+            for at, key, content in self._contents.of(parsed, ids)
+        ]
 
     def _verdicts(self, records: Records, rows: list[int], faults: list[Fault]) -> Iterator[_Routed]:
-        for at, feedback in self._feedback_reader.read(records.take(rows)):
+        stamps = self._stamps(given := records.take(rows))
+        for at, feedback in self._feedback_reader.read(given):
             if isinstance(feedback, InvalidEvent):
                 faults.append((rows[at], feedback))
             else:
-                yield rows[at], key_for(feedback.id, feedback.tenant), self._verdict(records, rows[at], feedback)
+                yield rows[at], key_for(feedback.id, feedback.tenant), self._verdict(given, at, stamps[at], feedback)
 
-    def _verdict(self, records: Records, row: int, feedback: FeedbackEvent) -> Verdict:
-        stamp = self._stamp(records, row, feedback.revision)
+    def _verdict(self, records: Records, row: int, stamp: Stamp, feedback: FeedbackEvent) -> Verdict:
+        stamp.revision = feedback.revision
         # Its own time counts, so that feedback which was in time is not expired by a backlog.
         at = stamp.timestamp / 1000 if stamp.corrected is None else self.clock.time()
         said = feedback.weight, feedback.query, feedback.source, feedback.kept

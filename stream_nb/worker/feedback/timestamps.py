@@ -1,8 +1,11 @@
 """Keep a timestamp that lies in the future from outranking all that comes after it."""
 
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+
 from stream_nb.transport.base import Offsets, Partition
 
-# TimestampCheck this close to the worker's are taken at their word.
+# Clocks this close to the worker's are taken at their word.
 _TOLERANCE_MS = 1000
 
 
@@ -17,7 +20,17 @@ class TimestampCheck:
     def polled(self, now: float) -> None:
         self._poll_before, self._now = self._now, round(1000 * now)
 
-    def correction(self, partition: Partition, offset: int, timestamp: int) -> int | None:
+    def corrections(
+        self, topic: str, partitions: Sequence[int], offsets: Sequence[int], timestamps: Sequence[int]
+    ) -> Iterable[int | None]:
+        """For each of some records, in the order in which they were read."""
+        if min(timestamps) < 0 or max(timestamps) > self._now + _TOLERANCE_MS:
+            return list(map(self._correction, zip(repeat(topic), partitions), offsets, timestamps))
+        for partition, timestamp in dict(zip(partitions, timestamps, strict=True)).items():
+            self._last_believed[topic, partition] = timestamp
+        return repeat(None)
+
+    def _correction(self, partition: Partition, offset: int, timestamp: int) -> int | None:
         """None for a timestamp that can be true. For any other, the last time known to be before the record."""
         if 0 <= timestamp <= self._now + _TOLERANCE_MS:
             self._last_believed[partition] = timestamp

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stream_nb.errors import InvalidEvent
+from stream_nb.events.formats.output_columns import Each
 from stream_nb.events.reader import RecordReader
 from stream_nb.serving.predictor import Prediction, Predictor, QuerySource
 from stream_nb.worker.feedback.remembering import Remembering, Routed
@@ -82,7 +83,8 @@ class Answerer:
         parsed = reader.parse(records)
         ids = reader.ids(records, parsed.rows, parsed.events, serving.events.id)
         sources = [QuerySource(None, HTTP_PARTITION, first + row) for row in parsed.rows]
-        predictions, reasons = predictor.predict(parsed, sources, ids)
+        predicted = predictor.predict(parsed, Each(sources), ids)
+        predictions, reasons = predicted.predictions(), predicted.reasons
         routed = self._remembering.records_for(parsed, ids, sources) if self._remembering else {}
         results: list[Answered | InvalidEvent] = [_ASKS_NOTHING] * count
         for at, row, prediction, reason in zip(itertools.count(), parsed.rows, predictions, reasons.tolist()):

@@ -20,6 +20,10 @@ _HOUSEKEEPING_EVERY_SECONDS = 1.0
 # Long enough for a rival to join the group, and for a heartbeat to tell of it.
 _RIVAL_SECONDS = 5.0
 _JOIN_SECONDS = 30.0
+# A stage whose batch has taken this long counts as behind for a while.
+_LONG_BATCH_SECONDS, _BEHIND_FOR_SECONDS = 0.01, 1.0
+# A stage that gives way rests for this many times as long as its turn took, up to a limit.
+_REST_FACTOR, _LONGEST_REST_SECONDS = 6, 3.0
 
 
 class GroupStage(Stage):
@@ -53,6 +57,13 @@ class GroupStage(Stage):
         self._transactional_id = f"{kafka.group}{suffix}.{replica}" if transactional else None
         # Where reading stands in each partition whose offset is known to be committed or pending.
         self._reached: Offsets = {}
+        self.gives_way_to: GroupStage | None = None
+        self._behind_until = 0.0
+
+    @property
+    def is_behind(self) -> bool:
+        """Any thread may ask."""
+        return self.clock.monotonic() < self._behind_until
 
     @abc.abstractmethod
     def transform(self, records: Records) -> list[Messages]: ...
@@ -165,6 +176,7 @@ class GroupStage(Stage):
         only_topic = self.inputs[0] if len(self.inputs) == 1 else None
         busy_until = housekeeping_due = 0.0
         while self.running() and not self._must_rejoin():
+            began = self.clock.monotonic()  # With a backlog a poll does not wait, but a slow client works in it.
             records = consumer.poll(_BUSY_POLL_SECONDS if self.last_beat < busy_until else IDLE_POLL_SECONDS)
             polled = self.clock.monotonic()
             self.after_poll()
@@ -172,7 +184,10 @@ class GroupStage(Stage):
             # The client moves to the start of a recreated topic by itself, before monitoring can notice.
             if 0 in records["offset"]:
                 self._require_same_topics()
-            delivery.deliver(self.transform(records) if records else [], offsets)
+            batches = self.transform(records) if records else []
+            if (transformed := self.clock.monotonic()) - polled > _LONG_BATCH_SECONDS:
+                self._behind_until = transformed + _BEHIND_FOR_SECONDS
+            delivery.deliver(batches, offsets)
             self._reached |= offsets
             if polled >= housekeeping_due:
                 delivery.deliver([], self._unclaimed_positions(consumer))
@@ -181,7 +196,15 @@ class GroupStage(Stage):
             if records:
                 busy_until = polled + _BUSY_FOR_SECONDS
             rest = polled + self.pace - self.clock.monotonic() if records else 0.0
+            worked = self.clock.monotonic() - began if records else 0.0
             yield max(rest, 0.0)
+            yield from self._give_way(worked)
+
+    def _give_way(self, worked: float) -> Turns:
+        """Stages share one interpreter, and no one waits for this stage as they do for answers."""
+        until = self.clock.monotonic() + min(_REST_FACTOR * worked, _LONGEST_REST_SECONDS)
+        while self.gives_way_to and self.gives_way_to.is_behind and self.clock.monotonic() < until and self.running():
+            yield _BUSY_FOR_SECONDS / 4
 
     def _unclaimed_positions(self, consumer: Consumer) -> Offsets:
         """Positions that no batch will commit: past transaction markers, or kept through a rebalance."""

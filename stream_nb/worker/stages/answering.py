@@ -7,10 +7,12 @@ import numpy as np
 
 from stream_nb.errors import InvalidEvent
 from stream_nb.events.formats import format_for
+from stream_nb.events.formats.json import Json
+from stream_nb.events.formats.output_columns import Each, Same, Structs
 from stream_nb.events.settings import Serving
-from stream_nb.model.kernels import Flags
+from stream_nb.model.kernels import Flags, Ints
 from stream_nb.serving.live_model import LiveModel
-from stream_nb.serving.predictor import Predictor, QuerySource
+from stream_nb.serving.predictor import Predicted, Predictor, QuerySource
 from stream_nb.transport.base import Messages, Records, Topic
 from stream_nb.worker.runtime.dead_letters import dead_letters_for, record_size
 from stream_nb.worker.runtime.group_stage import GroupStage
@@ -39,7 +41,7 @@ class Answering(GroupStage):
     def _follow(self, serving: Serving) -> None:
         """`[output]` says which parts of a record are read, and how predictions are written."""
         self.settings = settings = self.settings.with_serving(serving)
-        self._reader, self._avro = settings.query_reader(only_to_answer=True), None
+        self._reader, self._avro = settings.query_reader(only_columns=True), None
         if serving.output.format and settings.registry:
             from stream_nb.serving.avro_predictions import AvroPredictions  # noqa: PLC0415 - it needs an extra
 
@@ -67,18 +69,18 @@ class Answering(GroupStage):
             self._follow(self._predictor.serving)
         parsed = self._reader.parse(records)
         queries = records.take(parsed.rows)
-        sources = map(QuerySource, repeat(self._queries), queries["partition"], queries["offset"])
+        sources = Structs(QuerySource, Same(self._queries), Each(queries["partition"]), Each(queries["offset"]))
         ids = self._reader.ids(records, parsed.rows, parsed.events, self.settings.serving.events.id)
         predicted = self._predictor.predict(parsed, sources, ids)
         aside = (predicted.reasons > 0) & bool(self._reviews)
-        if self._avro:
-            values = self._avro.encode_all(predicted.predictions, self._topics_for(aside))
-        else:
-            values = self._format.encode_all(predicted.predictions)
+        values, lengths = self._encode(predicted, aside)
         headers = queries["headers"] if any(queries["headers"]) else None
         messages = Messages(self._predictions, queries["key"], values, headers)
+        key_bytes = sum(map(len, filter(None, messages.keys)))
+        if not headers:
+            messages = messages._replace(known_size=key_bytes + int(lengths.sum()))
 
-        unfit = dict.fromkeys(self._oversized(messages), _TOO_LARGE)
+        unfit = dict.fromkeys(self._oversized(messages, key_bytes + int(lengths.max(initial=0))), _TOO_LARGE)
         if self.needing_keys:
             topics = self._topics_for(aside)
             keyless = (row for row, key in enumerate(messages.keys) if key is None)
@@ -94,14 +96,22 @@ class Answering(GroupStage):
         ]
         return batches + dead_letters_for(self, records, faults)
 
+    def _encode(self, predicted: Predicted, aside: Flags) -> tuple[list[bytes], Ints]:
+        """Each prediction, and its length."""
+        if self._avro:
+            values = self._avro.encode_all(predicted.predictions(), self._topics_for(aside))
+        elif isinstance(self._format, Json) and (rows := predicted.json_rows()):
+            return rows.each()
+        else:
+            values = self._format.encode_all(predicted.predictions())
+        return values, np.fromiter(map(len, values), np.int64, len(values))
+
     def _topics_for(self, aside: Flags) -> list[str]:
         return [str(self._reviews) if review else self._predictions for review in aside.tolist()]
 
-    def _oversized(self, messages: Messages) -> Sequence[int]:
-        if not messages.headers:
-            key = max(filter(None, messages.keys), key=len, default=None)
-            value = max(filter(None, messages.values), key=len, default=None)
-            if record_size(key, value) <= self.record_limit:
-                return []
+    def _oversized(self, messages: Messages, most_bytes: int) -> Sequence[int]:
+        """No key and value together have more than `most_bytes`."""
+        if not messages.headers and most_bytes + record_size(None, None) <= self.record_limit:
+            return []
         sizes = map(record_size, messages.keys, messages.values, messages.headers or repeat(None))
         return [row for row, size in enumerate(sizes) if size > self.record_limit]
