@@ -155,7 +155,7 @@ class Model(Statistics):
                 field.keep_headroom()
             else:
                 field.learn(part, classes, weights, class_count)
-                ready[field.name] = self._field_scorer(field)
+                ready[field.name] = self._field_scorer(field, self._active_classes())
         self.recent.counts(class_count)
         with shared.lock:
             self._version.number += 1
@@ -173,7 +173,7 @@ class Model(Statistics):
 
     def _build_scorer(self, ready: Mapping[str, FieldScorer]) -> Scorer:
         active, version, built_at = self._active_classes(), self._version, self._version.number
-        fields = [ready.get(field.name) or self._field_scorer(field) for field in self.fields]
+        fields = [ready.get(field.name) or self._field_scorer(field, active) for field in self.fields]
         observed = self.classes.counts[active.numbers]
         self._last_scorer = Scorer(
             fields=fields,
@@ -188,10 +188,10 @@ class Model(Statistics):
         )
         return self._last_scorer
 
-    def _field_scorer(self, field: Field) -> FieldScorer:
+    def _field_scorer(self, field: Field, active: ActiveClasses) -> FieldScorer:
         if not self.calibrates:  # There are no refits to wait for.
             field.refit()
-        return field.scorer(self._active_classes().numbers)
+        return field.scorer(active.numbers)
 
     def _active_classes(self) -> ActiveClasses:
         classes, is_active = self.classes, self._learned_classes()

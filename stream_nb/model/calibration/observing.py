@@ -99,4 +99,6 @@ def one_an_event(events: Ints, evidence: Floats, log_lengths: Floats) -> Items:
 
 
 def _centred(values: Floats) -> Floats:
+    if values.shape[1] == 2:  # NumPy is slow to reduce rows that are this short.
+        return values - (values[:, :1] + values[:, 1:]) / 2
     return values - values.mean(axis=1, keepdims=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.kernels import Flags, Floats, Ints, exp_below_zero, kernel
+from stream_nb.model.kernels import Flags, Floats, Ints, exp_below_zero, kernel, u64
 from stream_nb.model.scoring.evidence import top_logit
 
 # The precision of the Gaussian prior on each kind of parameter, in units of one event.
@@ -160,18 +160,26 @@ def _log_loss(
     intercepts, positive, negative, exponents = parameters
     by_intercept, by_positive, by_negative, by_exponent = slopes
     classes, loss = len(shares), 0.0
-    priors, residuals, factors = np.log(shares), np.empty(classes), np.ones(offsets[-1] - offsets[0])
+    priors, residuals = np.log(shares), np.empty(classes)
     for event, truth in enumerate(true_columns):
+        items, leaked = range(u64(offsets[event]), u64(offsets[event + 1])), 0.0
+        first, second = intercepts[0], intercepts[-1]  # Two classes' sums are kept in registers.
         for column in range(classes):
             logits[event, column] = intercepts[column]
-        for item in range(offsets[event], offsets[event + 1]):
-            feature = features[item]
+        for item in items:
+            feature = u64(features[item])
+            weight = positive[feature] - negative[feature]
             if log_lengths[item]:
-                factors[item - offsets[0]] = np.exp(-exponents[feature] * log_lengths[item])
-            weight = (positive[feature] - negative[feature]) * factors[item - offsets[0]]
+                weight *= np.exp(-exponents[feature] * log_lengths[item])
+            leaked += negative[feature] * leaks[item]
+            if classes == 2:
+                first, second = first + weight * evidence[item, 0], second + weight * evidence[item, 1]
+                continue
             for column in range(classes):
                 logits[event, column] += weight * evidence[item, column]
-            logits[event, truth] -= negative[feature] * leaks[item]
+        if classes == 2:
+            logits[event, 0], logits[event, 1] = first, second
+        logits[event, truth] -= leaked
         top, total = top_logit(logits, event, priors), 0.0
         for column in range(classes):
             residuals[column] = exp_below_zero(max(logits[event, column] + priors[column] - top, -100.0))
@@ -183,12 +191,17 @@ def _log_loss(
             loss -= target * (logits[event, column] + priors[column])
             residuals[column] = residuals[column] * (masses[event] / total) - target
             by_intercept[column] += residuals[column]
-        for item in range(offsets[event], offsets[event + 1]):
-            feature, slope = features[item], 0.0
-            for column in range(classes):
-                slope += residuals[column] * evidence[item, column]
-            slope *= factors[item - offsets[0]]
+        first, second, of_truth = residuals[0], residuals[-1], residuals[truth]
+        for item in items:
+            feature, slope = u64(features[item]), 0.0
+            if classes == 2:
+                slope = first * evidence[item, 0] + second * evidence[item, 1]
+            else:
+                for column in range(classes):
+                    slope += residuals[column] * evidence[item, column]
+            if log_lengths[item]:
+                slope *= np.exp(-exponents[feature] * log_lengths[item])
+                by_exponent[feature] -= slope * (positive[feature] - negative[feature]) * log_lengths[item]
             by_positive[feature] += slope
-            by_negative[feature] -= slope + residuals[truth] * leaks[item]
-            by_exponent[feature] -= slope * (positive[feature] - negative[feature]) * log_lengths[item]
+            by_negative[feature] -= slope + of_truth * leaks[item]
     return loss

@@ -17,7 +17,6 @@ from stream_nb.model.tables.bags import Bags
 EVENTS, MOST_EVENTS_A_CLASS, FEWEST_EVENTS_A_CLASS = 65_536, 32_768, 16
 ITEMS, MOST_ITEMS_AN_EVENT = 8_000_000, 50_000
 _OPEN = 2**63 - 1
-_FIRST_ROW: Ints = np.zeros(1, np.int64)
 # In items, with an allowance for each event and each batch. Past it, what waits is sorted in.
 MOST_WAITING = 4_000_000
 
@@ -108,7 +107,7 @@ class Sample:
                 entries.hashes[0] < self._ceilings[entries.classes[0]] and entries.sizes[0] <= MOST_ITEMS_AN_EVENT
             )
             if is_wanted:  # Single events are many, so picking their rows would cost more than all else.
-                self._waiting.append(Entries(*entries[:4], [bags.take(_FIRST_ROW) for bags in entries.bags]))
+                self._waiting.append(Entries(*entries[:4], list(map(Bags.compact, entries.bags))))
                 self._load += self._waiting[-1].load
         elif len(rows := self._wanted_rows(entries)):
             self._waiting.append(entries.take(rows))

@@ -48,6 +48,13 @@ class Bags(NamedTuple):
         offsets, keys, values = _take(self.offsets, self.keys, self.values, self.index, rows)
         return Bags(offsets, keys, read_only(values))
 
+    def compact(self) -> Bags:
+        """As `take` gives all of its rows. A text's are in that form already, and are not copied."""
+        is_compact = (
+            not len(self.values) and not len(self.index) and self.offsets[-1] - self.offsets[0] == len(self.keys)
+        )
+        return self if is_compact else self.take(np.arange(len(self.offsets) - 1))
+
     def sort_rows(self, rows: Ints) -> None:
         """Forget the order of these rows' n-grams. Numbers are in the order of their names."""
         if not len(self.values):

@@ -59,8 +59,17 @@ class Splitter:
         self._padding = [np.array(list(side), np.uint8) for side in (start, end) if start or end]
         self._options = (_MODES[mode], low, high, bool(start), bool(end))
         self._once, self._buckets = once, buckets
+        # A single text is often scored and then learned, or scored and then explained.
+        self._last: tuple[Texts, Grams] | None = None
 
     def split(self, texts: Texts) -> Grams:
+        if len(texts.offsets) != 2:
+            return self._split(texts)
+        if (last := self._last) is None or last[0] is not texts:
+            self._last = last = texts, self._split(texts)
+        return last[1]
+
+    def _split(self, texts: Texts) -> Grams:
         if self._words:
             texts = fold_words(texts, self._rules)
         if self._padding:
