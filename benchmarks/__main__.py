@@ -17,6 +17,7 @@ SUITES = (
     "latency",
     "http_port",
     "commands",
+    "features",
     "growth",
     "feedback",
     "quality",

@@ -1,6 +1,7 @@
 """Topic to topic: the worker beside the loops that users write, each draining a backlog of queries."""
 
 import time
+from functools import partial
 
 from benchmarks.arena import PLAIN, Arena, broker_for, paused
 from benchmarks.datasets import shuffled, split
@@ -36,6 +37,12 @@ def drain(broker, name, client=None, peer=None, kind=None, **tables):
     return measured
 
 
+def in_turn(runs, rounds):
+    """For each, the round with its median processor time."""
+    paces = zip(*([run() for run in runs] for _ in range(rounds)))
+    return [sorted(each, key=lambda pace: pace.microseconds)[rounds // 2] for each in paces]
+
+
 def mixed(broker, client):
     """A flood of labels and a flood of queries at once."""
     rows, count = shuffled("sms_spam"), 300_000
@@ -59,12 +66,13 @@ def run(options):
         header("Data", "Topic to topic", "Rate and processor time", "Token unigrams are", "Default settings are")
         for name in BACKLOGS:
             for client, peers in PEERS.items():
-                ours = [drain(broker, name, client, **tables) for tables in (PLAIN, {})]
-                for title, pace in zip(("token unigrams", "default settings"), ours):
-                    row(name, f"stream_nb on {client}, {title}", pace, "", "")
-                for peer in peers:
-                    theirs = drain(broker, name, peer=peer)
-                    row(name, peer, theirs, *(f"{theirs.microseconds / pace.microseconds:.2f}x" for pace in ours))
+                runs = [partial(drain, broker, name, client, **tables) for tables in (PLAIN, {})]
+                runs += [partial(drain, broker, name, peer=peer) for peer in peers]
+                plain, usual, *theirs = in_turn(runs, 3 if client == "confluent" else 1)
+                row(name, f"stream_nb on {client}, token unigrams", plain, "", "")
+                row(name, f"stream_nb on {client}, default settings", usual, "", "")
+                for peer, pace in zip(peers, theirs):
+                    row(name, peer, pace, *(f"{pace.microseconds / ours.microseconds:.2f}x" for ours in (plain, usual)))
         header(
             "Client, on sms_spam with default settings",
             "At least once",

@@ -1,5 +1,8 @@
 """What a model counts of HTML. Stored models depend on it, so a new parser must give these very words."""
 
+import random
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from stream_nb import InvalidEvent, Multinomial, NaiveBayes, ngrams
@@ -52,3 +55,33 @@ def test_html_nested_past_the_limit_is_refused_and_nothing_else_is_lost():
     with pytest.raises(InvalidEvent, match="nested deeper than 1000") as refused:
         model.learn_one({"text": "<div>" * 190_000}, "a")
     assert (refused.value.reason, model.counts()) == ("too_large", {"deep": {"a": 1}})
+
+
+def test_no_page_changes_how_the_next_is_read():
+    pieces = [
+        "<script>",
+        "<!--",
+        "<div hidden>",
+        "<plaintext>",
+        "<textarea>",
+        "<p>a",
+        "</p>",
+        "</html>",
+        "<body>",
+        "&am",
+    ]
+    pieces += ['<meta charset="utf-16">', '<a href="//x.org', '">é', "<!doctype html>", "<svg><![CDATA[", "<b>" * 1001]
+    generator = random.Random(0)
+    pages = ["".join(generator.choices(pieces, k=4)) + "<br>é" * (n % 2) for n in range(500)]
+
+    def read(page):
+        try:
+            return visible_text(page)
+        except InvalidEvent as fault:
+            return fault.reason
+
+    def read_by_a_new_parser(page):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(read, page).result()
+
+    assert list(map(read, pages)) == list(map(read_by_a_new_parser, pages))

@@ -4,6 +4,7 @@ libxml2 splits HTML as the standard says since its version 2.14. No tree is buil
 """
 
 import re
+import threading
 from typing import Any
 
 from lxml import etree
@@ -26,6 +27,7 @@ _TAG = re.compile(rf"</?(?:{_TAGS})(?:/?>|\s)|<!--|<!doctype", re.I | re.A)
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#x?[0-9a-f]{1,7});", re.I | re.A)
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I | re.A)
 _HOST = re.compile(r"\s*(?:https?:)?//([^/?#\\\s]*)", re.I | re.A)
+_IDLE = threading.local()
 
 if etree.LIBXML_VERSION < (2, 14):
     raise InvalidSetting(
@@ -41,6 +43,9 @@ class _Reader:
     """Takes the parser's events."""
 
     def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self._pieces: list[str] = []
         self._hosts: list[str] = []
         # How many elements are open, and how many were when one that hides its content began.
@@ -73,7 +78,9 @@ class _Reader:
             self._pieces.append(text)
 
     def close(self) -> str:
-        return "\n".join(["".join(self._pieces).strip(), *self._hosts])
+        text = "\n".join(["".join(self._pieces).strip(), *self._hosts])
+        self._clear()
+        return text
 
 
 def visible_text(value: Any) -> Any:
@@ -83,5 +90,10 @@ def visible_text(value: Any) -> Any:
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
     if not isinstance(text, str) or not (has_tags(text) or _ENTITY.search(text)):
         return value
-    parser = etree.HTMLParser(target=_Reader(), encoding="utf-8", no_network=True, huge_tree=True)
-    return etree.fromstring(text.replace("\0", "").encode(errors="replace"), parser)
+    # Making a parser costs more than a short page does. One that has failed is not put back.
+    parser = vars(_IDLE).pop("parser", None)
+    if parser is None:
+        parser = etree.HTMLParser(target=_Reader(), encoding="utf-8", no_network=True, huge_tree=True)
+    visible = etree.fromstring(text.replace("\0", "").encode(errors="replace"), parser)
+    _IDLE.parser = parser
+    return visible
