@@ -167,8 +167,9 @@ class Commit(NamedTuple):
         return f"stream_nb topic {topic.id}" if topic and topic.id else ""
 
     def is_of(self, topic: Topic) -> bool:
+        """To confluent-kafka, metadata is a C string: it writes a zero byte after it, and reads on up to one."""
         ours = self.metadata_for(topic)
-        return self.metadata == ours or not (ours and self.metadata.startswith("stream_nb topic "))
+        return self.metadata.startswith(ours) or not self.metadata.startswith("stream_nb topic ")
 
 
 class Subscription(NamedTuple):

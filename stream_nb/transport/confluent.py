@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import threading
 import time
 from collections import deque
@@ -43,8 +44,9 @@ _LEAST_PATIENCE_SECONDS = 2.0
 
 
 def _headers(message: Any) -> Any:
+    """The client returns a result and sets an error too. Python notices that only in a call made from C."""
     try:
-        return message.headers()
+        return operator.call(Message.headers, message)
     except SystemError, UnicodeError:  # A name is not UTF-8, which the broker does not check.
         return None
 
@@ -92,6 +94,13 @@ def _for_client(offsets: Offsets) -> list[TopicPartition]:
 
 def _commits_for_client(commits: Mapping[Partition, Commit]) -> list[TopicPartition]:
     return [TopicPartition(*partition, *commit) for partition, commit in commits.items()]
+
+
+def _metadata(commit: Any) -> str:
+    try:
+        return commit.metadata or ""
+    except UnicodeDecodeError as error:  # Another program wrote it, with no zero byte to stop at.
+        return error.object.decode(errors="replace")
 
 
 def _known(results: Any) -> Offsets:
@@ -202,7 +211,7 @@ class _Consumer(base.Consumer):
         with _translated(f"read the offsets of the group {self._group}"):
             found = self._consumer.committed(wanted, timeout=self._commits_timeout) if wanted else []
             offsets = _known(found)
-        metadata = {(each.topic, each.partition): each.metadata or "" for each in found}
+        metadata = {(each.topic, each.partition): _metadata(each) for each in found}
         return {partition: Commit(offset, metadata[partition]) for partition, offset in offsets.items()}
 
     def commit(self, offsets: Offsets) -> None:

@@ -69,7 +69,11 @@ def _translated(action: str) -> Iterator[None]:
 
 
 def _for_client(commits: Mapping[Partition, Commit]) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {TopicPartition(*p): OffsetAndMetadata(*commit, -1) for p, commit in commits.items()}
+    """The metadata ends in a zero byte, or a replica on confluent-kafka would read past it."""
+    return {
+        TopicPartition(*partition): OffsetAndMetadata(offset, metadata and f"{metadata}\0", -1)
+        for partition, (offset, metadata) in commits.items()
+    }
 
 
 def _named(partitions: Iterable[Partition]) -> list[TopicPartition]:
@@ -235,7 +239,11 @@ class _Consumer(base.Consumer):
         timeout_ms = self._timeout_ms + (base.TRANSACTION_TIMEOUT_MS if waits else 0)
         with _translated(f"read the offsets of the group {self._group}"):
             found = {p: self._consumer.committed(p, True, timeout_ms) for p in _named(partitions)}
-        return {partition: Commit(at.offset, at.metadata or "") for partition, at in found.items() if at}
+        return {
+            partition: Commit(at.offset, (at.metadata or "").removesuffix("\0"))
+            for partition, at in found.items()
+            if at
+        }
 
     def commit(self, offsets: Offsets) -> None:
         with _translated(f"commit offsets of {topics_of(offsets)} to the group {self._group}"):

@@ -39,7 +39,7 @@ def test_a_query_that_now_parses_is_sent_once_with_its_key_and_headers(rig, cli)
     again = cli("redrive", rig.config(**BODY), "--yes").out
     assert ("Leaving 1 record: sent again before" in again, "nothing to send" in again) == (True, True)
     (prediction,) = rig.records("predictions", 1)
-    assert (prediction["key"], prediction["headers"], len(rig.read("queries"))) == (b"k", {"trace": b"7"}, 3)
+    assert (prediction["key"], prediction["headers"], len(rig.records("queries", 3))) == (b"k", {"trace": b"7"}, 3)
 
 
 @pytest.mark.simulated

@@ -24,7 +24,7 @@ from stream_nb.errors import (
     RecordTooLarge,
 )
 from stream_nb.transport import client_for, failures
-from stream_nb.transport.base import Messages, Subscription
+from stream_nb.transport.base import Commit, Messages, Subscription, Topic
 from stream_nb.transport.failures import broker_failure
 from stream_nb.transport.settings import KafkaSettings, Tls
 from tests.brokers import needs_apache_kafka, skip_on_noida
@@ -294,3 +294,16 @@ def test_a_server_that_is_frozen_does_not_keep_a_client_from_the_others(rig):
             KafkaSettings(bootstrap_servers=servers, group="g", client=rig.client_name)
         ).cluster() as cluster:
             assert cluster.describe([rig.topic("labels")])
+
+
+def test_each_client_reads_the_commits_of_the_other(rig):
+    name, topic = rig.topic("queries"), Topic(3, "0123456789abcdef" * 2)
+    rig.send("queries", [b"x"], partition=0)
+    with rig.client.consumer(rig.name, member=True) as consumer:
+        consumer.subscribe(Subscription({name: topic}))
+        wait_for(lambda: consumer.poll(0.1), "a record")
+        consumer.commit({(name, 0): 1})
+    for client in ("kafka-python", "confluent"):
+        settings = KafkaSettings(bootstrap_servers=rig.address, group=rig.name, client=client)
+        with client_for(settings).consumer(rig.name) as reader:
+            assert list(reader.commits([(name, 0)]).values()) == [Commit(1, Commit.metadata_for(topic))]

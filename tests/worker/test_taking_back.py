@@ -98,7 +98,7 @@ def test_erasing_through_a_kill_on_two_replicas_and_in_every_replay(rig, cli, po
     assert "gone" not in cli("inspect", rig.folder / "early.snb", "--json").json["tenants"]
 
 
-@in_memory
+@pytest.mark.simulated
 def test_the_store_is_scrubbed_after_a_stop_between_deleting_and_scrubbing(rig, cli, monkeypatch):
     rig.configure(tenants={"path": "customer"})
     with_feedback(rig)

@@ -130,6 +130,7 @@ def test_a_worker_follows_the_rules_of_its_snapshot_unless_the_config_names_othe
 def test_the_join_gives_way_while_answers_are_behind_and_then_catches_up(rig, monkeypatch):
     rig.create("feedback")
     worker = rig.start("--create-topics", topics={"feedback": rig.topic("feedback")})
+    rig.ask()
     stages, turns = {stage.name: stage for stage in worker.replica.worker.stages}, Counter()
 
     def slowed(name, transform):
@@ -144,8 +145,8 @@ def test_the_join_gives_way_while_answers_are_behind_and_then_catches_up(rig, mo
         monkeypatch.setattr(stages[name], "transform", slowed(name, stages[name].transform))
     for number in range(40):
         rig.send("queries", [{"id": number, "text": "hi"}])
-        worker.take_a_round()
-        rig.broker.clock.sleep(0.1)
+        for name in ("answering", "routing"):
+            stages[name].turn()
     assert turns["answering"] > 35 > 4 * turns["routing"] > 0
     rig.send("feedback", [{"id": number, "label": "a"} for number in range(40)])
     worker.wait_for_labels(40)
