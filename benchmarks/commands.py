@@ -93,10 +93,20 @@ def write_files(folder, name, size):
     return paths
 
 
-def on_files(folder):
+def one_text_field(folder, path, size):
+    """`init` adds a hashed field, so this is the row that does the same work as scikit-learn."""
+    (config := folder / "one.toml").write_text('[model.fields.text]\nkind = "multinomial"\n')
+    training = stream_nb("train", config, path, "--out", folder / "one.snb")
+    others = stream_nb("predict", folder / "one.snb", path), "", stream_nb("evaluate", config, path)
+    row("sms_spam", f"{size:,}", "parquet, one text field", training, "", *others)
+    peer = python("-c", PANDAS_AND_SCIKIT_LEARN, path)
+    row("sms_spam", f"{size:,}", "parquet, by pandas and scikit-learn", peer, *[""] * 4)
+
+
+def on_files(folder, names=("weather_aus", "sms_spam")):
     header("Data", "Rows", "Format", "`train`", "Times the floor", "`predict`", "Times the floor", "`evaluate`")
     config, snapshot = folder / "c.toml", folder / "m.snb"
-    for name in ("weather_aus", "sms_spam"):
+    for name in names:
         for size in SIZES:
             paths, digests = write_files(folder, name, size), set()
             if size == SIZES[0]:
@@ -114,13 +124,7 @@ def on_files(folder):
             if len(digests) > 1:
                 raise AssertionError("the formats gave different models")
             if name == "sms_spam":
-                row(
-                    name,
-                    f"{size:,}",
-                    "parquet, by pandas and scikit-learn",
-                    python("-c", PANDAS_AND_SCIKIT_LEARN, paths["parquet"]),
-                    *[""] * 4,
-                )
+                one_text_field(folder, paths["parquet"], size)
     return snapshot
 
 

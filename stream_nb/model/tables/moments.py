@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.model.columns.vectors import Vectors
-from stream_nb.model.kernels import Floats, Ids, Ints, i64, inlined, kernel, read_only, u64, with_room
+from stream_nb.model.kernels import Floats, Ids, Ints, i64, inlined, kernel, read_only, rows_of_items, u64, with_room
 
 # Snapshots depend on these.
 _DIGIT_BITS, _LOWEST_PLACE, _HIGHEST_PLACE, _CARRY_PLACES = 16, -7, 6, 3
@@ -97,7 +97,9 @@ class VectorMoments:
         pairs = int(np.diff(left.offsets) @ np.diff(right.offsets))
         is_sparse = _DENSE_SPEEDUP * pairs < (len(weights) + _DENSE_OVERHEAD) * size * size
         if is_sparse or np.abs(weights).sum() > _MOST_WEIGHT_IN_FLOATS:
-            _add_sparse_products(left, right, same, weights, size, plane)
+            # Taken in order of position, the items keep one row of the triangle in the cache.
+            order = np.argsort(left.positions.astype(np.uint16), kind="stable")
+            _add_sparse_products(left, right, same, weights, order, rows_of_items(left.offsets), size, plane)
             return
         grid = left.grid(size)
         # NumPy halves the work when it multiplies a matrix by its own transpose.
@@ -209,20 +211,23 @@ def _row_start(row: int, size: int) -> int:
 
 
 @kernel
-def _add_sparse_products(left: Vectors, right: Vectors, same: bool, weights: Ints, size: int, plane: Ints) -> None:
+def _add_sparse_products(
+    left: Vectors, right: Vectors, same: bool, weights: Ints, order: Ints, rows: Ints, size: int, plane: Ints
+) -> None:
     (offsets, positions, values), (other_offsets, other_positions, other_values) = left, right
-    for row in range(len(weights)):
-        for item in range(offsets[row], offsets[row + 1]):
-            first, factor = i64(positions[item]), weights[row] * i64(values[item])
-            if same:
-                start = _row_start(first, size)
-                for other in range(u64(item), u64(offsets[row + 1])):
-                    plane[u64(start + positions[other])] += factor * i64(values[other])
-                continue
-            for other in range(other_offsets[row], other_offsets[row + 1]):
-                second = i64(other_positions[other])
-                cell = _row_start(min(first, second), size) + max(first, second)
-                plane[cell] += factor * i64(other_values[other]) * (1 + (first == second))
+    digits = other_values.astype(np.int32)
+    for item in order:
+        row = rows[item]
+        first, factor = i64(positions[item]), weights[row] * i64(values[item])
+        if same:
+            start = _row_start(first, size)
+            for other in range(u64(item), u64(offsets[row + 1])):
+                plane[u64(start + positions[other])] += factor * digits[other]
+            continue
+        for other in range(other_offsets[row], other_offsets[row + 1]):
+            second = i64(other_positions[other])
+            cell = _row_start(min(first, second), size) + max(first, second)
+            plane[cell] += factor * digits[other] * (1 + (first == second))
 
 
 @kernel
