@@ -170,7 +170,7 @@ class _Demo:
             config.write(f'\n[http]\nlisten = "{address}"\npredict = true\n')
         self._worker.start()
         self._worker.wait_until_ready()
-        query = project(example, self._fields) if own_data else {"text": "I was charged twice for my order"}
+        query = project(example, self._fields) if own_data else {"text": "Hello, my invoice was charged twice."}
         self._say("")
         self._say(f"   curl {address}/predict -d {shlex.quote(json.dumps(query | {self._paths.explain: 3}))}")
         self._say("")
