@@ -103,10 +103,10 @@ def one_text_field(folder, path, size):
     row("sms_spam", f"{size:,}", "parquet, by pandas and scikit-learn", peer, *[""] * 4)
 
 
-def on_files(folder, names=("weather_aus", "sms_spam")):
+def on_files(folder):
     header("Data", "Rows", "Format", "`train`", "Times the floor", "`predict`", "Times the floor", "`evaluate`")
     config, snapshot = folder / "c.toml", folder / "m.snb"
-    for name in names:
+    for name in ("weather_aus", "sms_spam"):
         for size in SIZES:
             paths, digests = write_files(folder, name, size), set()
             if size == SIZES[0]:

@@ -40,10 +40,9 @@ class QueryContents:
 
     def of(self, queries: Parsed, ids: Sequence[Any]) -> Iterator[tuple[int, bytes, bytes]]:
         """The position, key and content of each query that has an id."""
-        names, contents = list(map(id_text, ids)), contents_of(queries.events, self._paths)
-        positions = list(compress(range(len(names)), names))
-        if len(positions) < len(names):
-            contents = list(compress(contents, names))
+        names = list(map(id_text, ids))
+        positions = compress(range(len(names)), names)
+        contents = list(compress(contents_of(queries.events, self._paths), names))
         tenants = compress(queries.batch.tenants or repeat(None), names)
         given = list(filter(None, names))
         if self._id_path:
@@ -85,9 +84,9 @@ class Routing(GroupStage):
         """Of records that are all of one topic."""
         if not records:
             return []
-        columns = records["partition"], records["offset"], records["timestamp"]
-        corrections = self._timestamps.corrections(records.at(0, "topic"), *columns)
-        return list(map(Stamp, columns[0], columns[2], repeat(None), columns[1], corrections))
+        partitions, offsets, timestamps = records["partition"], records["offset"], records["timestamp"]
+        corrections = self._timestamps.corrections(records.at(0, "topic"), partitions, offsets, timestamps)
+        return list(map(Stamp, partitions, timestamps, repeat(None), offsets, corrections))
 
     def _route(self, records: Records) -> list[Messages]:
         faults: list[Fault] = []
